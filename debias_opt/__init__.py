@@ -1,0 +1,1 @@
+"""Better decisions and honest objective values for models with noisy costs."""

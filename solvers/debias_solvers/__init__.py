@@ -1,0 +1,1 @@
+"""A general solver layer: read a model once, then solve it for many cost vectors."""

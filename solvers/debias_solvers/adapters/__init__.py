@@ -1,0 +1,1 @@
+"""Readers that turn a user's model into the standard form."""

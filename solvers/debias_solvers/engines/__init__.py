@@ -1,0 +1,1 @@
+"""Engines solve one standard form for many cost vectors."""

@@ -1,0 +1,125 @@
+"""The standard form that every adapter writes and every engine reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from debias_solvers.arrays import Bools, Floats, Sparse
+
+
+@dataclass(frozen=True)
+class Cone:
+    """One cone over consecutive rows of ``Cones.matrix``, in Clarabel's conventions.
+
+    ``size`` counts rows, so a ``psd`` cone of order k has k(k+1)/2. ``power`` holds the exponents
+    of a power cone.
+    """
+
+    kind: Literal["soc", "exp", "psd", "power"]
+    size: int
+    power: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Cones:
+    """The constraint ``offset - matrix @ x`` in the product of ``cones``."""
+
+    matrix: Sparse  # csr
+    offset: Floats
+    cones: tuple[Cone, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class StandardForm:
+    """``min r'y + q'x + x'Px/2 + constant`` with exposure ``y = Mx + d`` and plug-in costs ``r``.
+
+    The user's objective is ``sense`` times this one, and ``r`` is ``sense`` times the user's
+    costs, so ``y`` is the exposure as the user would count it. Exposures are in C order, block
+    after block. The form is immutable and picklable, and holds nothing of the user's model.
+    """
+
+    exposure: Sparse  # M: csr, costs by columns
+    exposure_offset: Floats  # d
+    linear: Floats  # q: the certain linear costs
+    rows: Sparse  # csr, with no stored zeros
+    row_lower: Floats
+    row_upper: Floats
+    lower: Floats
+    upper: Floats
+    integer: Bools
+    constant: float = 0.0
+    quadratic: Sparse | None = None  # P: csc, symmetric (both triangles), positive semidefinite
+    cones: Cones | None = None
+    sense: Literal[1, -1] = 1  # -1 where the user maximises
+    column_names: Sequence[str] | None = None  # may build each name on demand
+    row_names: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    @property
+    def n_costs(self) -> int:
+        return len(self.exposure_offset)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.linear)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_lower)
+
+    @property
+    def curved(self) -> bool:
+        """Whether the solution can move smoothly with the costs, rather than in steps."""
+        return self.quadratic is not None or self.cones is not None
+
+    @cached_property
+    def exposes_columns(self) -> bool:
+        """Whether ``y`` is ``x`` itself."""
+        m, n = self.exposure, self.n_columns
+        return bool(
+            m.shape == (n, n)
+            and m.nnz == n
+            and np.array_equal(m.indptr, np.arange(n + 1))
+            and np.array_equal(m.indices, np.arange(n))
+            and (m.data == 1).all()
+            and not self.exposure_offset.any()
+        )
+
+    def column_costs(self, costs: Floats) -> Floats:
+        """The linear objective ``M'r + q``."""
+        return self.linear + (costs if self.exposes_columns else costs @ self.exposure)
+
+    def exposure_at(self, x: Floats) -> Floats:
+        y: Floats = x if self.exposes_columns else self.exposure @ x + self.exposure_offset
+        return y
+
+    def certain_objective(self, x: Floats) -> float:
+        """The part of the objective that no uncertain cost touches."""
+        curvature = 0.0 if self.quadratic is None else x @ (self.quadratic @ x) / 2
+        return float(self.linear @ x + curvature + self.constant)
+
+    def column_name(self, column: int) -> str:
+        return f"x[{column}]" if self.column_names is None else self.column_names[column]
+
+    def row_name(self, row: int) -> str:
+        return f"row {row}" if self.row_names is None else self.row_names[row]
+
+    def with_curvature(self, curvature: Floats) -> StandardForm:
+        """The same problem with ``sum(curvature * y**2) / 2`` added to the objective."""
+        weighted: Any = self.exposure.multiply(curvature[:, None]).tocsr()
+        added = self.exposure.T @ weighted
+        return replace(
+            self,
+            quadratic=(added if self.quadratic is None else added + self.quadratic).tocsc(),
+            linear=self.linear + self.exposure_offset @ weighted,
+            constant=self.constant + float(curvature @ self.exposure_offset**2) / 2,
+        )
