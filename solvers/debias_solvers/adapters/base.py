@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from debias_solvers.arrays import Floats
+from debias_solvers.errors import ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
+
+Thing = TypeVar("Thing")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,9 @@ class Binding(Protocol):
         """Write the decision into the variables' values, all of it or none, and nothing else."""
         ...
 
-    def dual(self, constraint: Any, row_duals: Floats, cone_duals: Floats | None) -> Any:
+    def dual(
+        self, constraint: Any, row_duals: Floats, reduced_costs: Floats, cone_duals: Floats | None
+    ) -> Any:
         """A constraint's dual in its library's own sign and shape, from ``Sensitivity``'s."""
         ...
 
@@ -52,3 +57,25 @@ class Reading:
     form: StandardForm
     blocks: tuple[CostBlock, ...]
     binding: Binding
+
+
+def default_uncertain(
+    parameters: Sequence[Thing], variables: Sequence[Thing], name: Callable[[Thing], str]
+) -> Thing:
+    """The objective's one non-scalar parameter, or else its one variable."""
+    for candidates in (parameters, variables):
+        if len(candidates) == 1:
+            return candidates[0]
+    if not variables:
+        raise ModelError("The objective has no variable, so it has no costs. Give it a cost term.")
+    raise ModelError(
+        "Cannot tell which costs are uncertain. Pass uncertain= with one or a list of: "
+        f"{listing([name(thing) for thing in (*parameters, *variables)])}. A variable stands for "
+        "the objective's linear coefficients on it."
+    )
+
+
+def listing(names: Sequence[str], limit: int = 8) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
