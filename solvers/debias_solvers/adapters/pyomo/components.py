@@ -1,0 +1,49 @@
+"""The labels, entries and names of Pyomo components."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from debias_solvers.layout import Layout
+
+
+def layout_of(component: Any) -> Layout:
+    """The layout of an indexed component, a scalar one, or a single entry."""
+    if not component.is_indexed():
+        return Layout(component.name, ())
+    labels = list(component.keys())
+    index = component.index_set()
+    shape = tuple(map(len, index.subsets())) if index.isfinite() else ()
+    full = len(shape) > 1 and math.prod(shape) == len(labels)
+    return Layout(component.name, shape if full else (len(labels),), labels)
+
+
+def entries_of(component: Any, layout: Layout) -> list[Any]:
+    """The entry at each label. None stands for a Param's default that nothing has used.
+
+    ``component[label]`` would add that entry to the user's Param.
+    """
+    return [component] if layout.labels is None else list(map(component._data.get, layout.labels))
+
+
+class Names(Sequence[str]):
+    """The names of many entries, built on demand, with no reference to the model."""
+
+    def __init__(self, entries: Sequence[Any]) -> None:
+        # An entry's ``_component`` is a weak reference, one object for all its siblings.
+        owners = [entry._component for entry in entries]
+        keys = list(map(id, owners))
+        stems = {key: owner().name for key, owner in dict(zip(keys, owners, strict=True)).items()}
+        self._stems = list(map(stems.__getitem__, keys))
+        self._labels = [entry._index for entry in entries]
+
+    def __len__(self) -> int:
+        return len(self._stems)
+
+    def __getitem__(self, position: Any) -> Any:
+        stem, label = self._stems[position], self._labels[position]
+        if label is None:
+            return stem
+        return f"{stem}[{','.join(map(str, label)) if isinstance(label, tuple) else label}]"

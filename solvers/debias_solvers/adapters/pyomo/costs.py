@@ -1,0 +1,142 @@
+"""Which costs are uncertain, and what the model says about them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pyomo.core import Param, Var
+from pyomo.core.base.initializer import Initializer
+
+from debias_solvers.adapters.base import CostBlock, default_uncertain, listing
+from debias_solvers.adapters.pyomo.components import entries_of, layout_of
+from debias_solvers.adapters.pyomo.expander import describe
+from debias_solvers.errors import ModelError
+from debias_solvers.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertain:
+    """A mutable Param, or a Var that stands for the objective's coefficients on it."""
+
+    component: Any
+    layout: Layout
+    entries: list[Any]
+
+    @property
+    def is_param(self) -> bool:
+        return self.component.ctype is Param
+
+    def param_block(self) -> CostBlock:
+        """The values that the Param holds, and the range of its declared domain."""
+        param = self.component.parent_component()
+        values = [None if entry is None else entry._value for entry in self.entries]
+        if self.layout.labels is not None and None in values:
+            default = Initializer(param.default())
+            values = [
+                default(param.parent_block(), label) if entry is None else value
+                for label, entry, value in zip(
+                    self.layout.labels, self.entries, values, strict=True
+                )
+            ]
+        try:
+            held = np.array([np.nan if v is Param.NoValue else v for v in values], dtype=float)
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"The uncertain {describe(param)} holds something that is not a number ({error}). "
+                "Give it numbers only."
+            ) from error
+        low, high = param.domain.bounds()
+        return CostBlock(
+            self.layout,
+            held,
+            -np.inf if low is None else float(low),
+            np.inf if high is None else float(high),
+        )
+
+
+def find_uncertain(model: Any, objective: Any, uncertain: Any) -> list[Uncertain]:
+    """Check the user's ``uncertain`` argument, or choose for them."""
+    if uncertain is None:
+        uncertain = _only_candidate(objective)
+    found = []
+    for component in uncertain if isinstance(uncertain, list | tuple) else [uncertain]:
+        _check(model, objective, component)
+        layout = layout_of(component)
+        if not layout.size:
+            raise ModelError(f"{describe(component)} has no entries. {_advice(objective)}")
+        found.append(Uncertain(component, layout, entries_of(component, layout)))
+    if not found:
+        raise ModelError(f"uncertain= is empty. {_advice(objective)}")
+    if len(found) > 1 or found[0].component.parent_component().is_reference():
+        seen = set()
+        for entry in (e for item in found for e in item.entries if e is not None):
+            if id(entry) in seen:
+                raise ModelError(f"uncertain= holds '{entry.name}' twice. List each cost once.")
+            seen.add(id(entry))
+    return found
+
+
+def not_in_objective(component: Any, objective: Any) -> ModelError:
+    return ModelError(
+        f"The uncertain {describe(component)} is not in {describe(objective)}. {_advice(objective)}"
+    )
+
+
+def _check(model: Any, objective: Any, component: Any) -> None:
+    kind = getattr(component, "ctype", None)
+    if kind not in (Param, Var) or not hasattr(component, "parent_component"):
+        raise ModelError(
+            f"uncertain= takes a mutable Param or a Var of the model, not a "
+            f"{type(component).__name__}. {_advice(objective)}"
+        )
+    if component.model() is not model.model():
+        raise ModelError(
+            f"{describe(component)} belongs to another model, such as the AbstractModel or the "
+            "original of a clone. Pass the component of the model that is being solved."
+        )
+    if kind is Param and not component.parent_component().mutable:
+        raise ModelError(
+            f"{describe(component)} is immutable, so the objective holds only its numbers. Declare "
+            f"it with mutable=True, or name the variable that it multiplies. {_advice(objective)}"
+        )
+
+
+def candidates(objective: Any) -> tuple[list[Any], list[Any]]:
+    """The mutable Params and the Vars in the objective, each in order of name."""
+    owners, named = {}, set()
+    level = [objective.expr]
+    while level:
+        below = []
+        for node in level:
+            if hasattr(node, "args"):
+                if node.is_named_expression_type():
+                    if id(node) in named:
+                        continue
+                    named.add(id(node))
+                below += node.args
+            elif (owner := getattr(node, "_component", None)) is not None:
+                owners[id(owner)] = owner
+        level = below
+    found = sorted(filter(None, owners.values()), key=lambda owner: str(owner().name))
+    params, variables = ([o() for o in found if o().ctype is kind] for kind in (Param, Var))
+    return params, variables
+
+
+def _only_candidate(objective: Any) -> Any:
+    params, variables = candidates(objective)
+    indexed = [param for param in params if param.is_indexed()]
+    free = [var for var in variables if not all(v.fixed for v in var.values())] or variables
+    return default_uncertain(indexed, free, describe)
+
+
+def _advice(objective: Any) -> str:
+    params, variables = candidates(objective)
+    names = [describe(component) for component in params + variables]
+    if not names:
+        return f"{describe(objective)} is a constant: write the costs into it."
+    return (
+        f"Pass uncertain= one of {listing(names)}, or a list of them. A Var stands for the "
+        "objective's coefficients on it."
+    )
