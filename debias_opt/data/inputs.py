@@ -26,9 +26,9 @@ class Correlated:
 class Samples:
     """Observation ``values[i]`` belongs to cost ``cost[i]``; every cost has at least one.
 
-    They are sorted by cost and then by value (independent ones) or by row (joint ones), so the
-    order in which the user held them does not matter. ``row[i]`` numbers the joint observation
-    that it is part of, from 0, and is -1 for an independent one.
+    They are sorted by cost and then from best to worst (independent ones) or by row (joint ones),
+    and rows by their content, so the order in which the user held them does not matter. ``row[i]``
+    numbers the joint observation that it is part of, from 0, and is -1 for an independent one.
     """
 
     values: Floats
@@ -49,7 +49,8 @@ class Inputs:
     Attributes:
         layouts: One for each uncertain thing, with any ``labels`` applied.
         estimate: Z. With samples or counts it is their mean unless the user gave another.
-        scale: The model's coefficient is ``scale`` times the measured quantity.
+        scale: The model's coefficient is ``scale`` times the measured quantity. It may be
+            negative, or zero (``stderr`` and ``cov`` then mark the cost as known).
         low, high: The range of each plug-in cost, as a coefficient (after ``scale``): from
             ``cost_bounds`` where given, and within what the model declares.
         bounded: Whether the user gave ``cost_bounds``.
