@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from debias_solvers.arrays import Floats, Ints
+from debias_solvers.engines.steps import Line, steps_between
 from debias_solvers.errors import ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
@@ -54,6 +55,12 @@ class Steps:
     index: Ints
     cost: Floats
     drop: Floats
+
+    @classmethod
+    def collect(cls, steps: Iterable[tuple[Any, float, float]]) -> Steps:
+        """From triples of index, cost and drop."""
+        index, cost, drop = np.array(list(steps), dtype=float).reshape(-1, 3).T
+        return cls(index.astype(int), cost, drop)
 
 
 class Engine(ABC):
@@ -101,9 +108,7 @@ class Engine(ABC):
         self.restart(at)
         answers = at.y[index]
         for k in np.flatnonzero(values != at.costs[index]):
-            costs = at.costs.copy()
-            costs[index[k]] = values[k]
-            answers[k] = self.solve(costs).y[index[k]]
+            answers[k] = self._solve_moved(at, index[k], values[k]).y[index[k]]
         return answers
 
     def breakpoints(self, at: Optimum, low: Floats, high: Floats) -> Steps:
@@ -112,7 +117,35 @@ class Engine(ABC):
         For linear forms. The windows are finite and hold ``at.costs``; ``low[j] == high[j]``
         skips j. A tie at ``at.costs[j]`` is a step there.
         """
-        raise NotImplementedError
+        self.restart(at)
+        return Steps.collect(
+            (j, at.costs[j] + move, drop)
+            for j in np.flatnonzero(low < high)
+            for end in (low[j], high[j])
+            for move, drop in self._steps_toward(at, j, end - at.costs[j])
+        )
+
+    def _steps_toward(self, at: Optimum, j: int, reach: float) -> Iterator[tuple[float, float]]:
+        """The steps of ``y[j]`` as its cost moves by up to ``reach``, in either direction."""
+        if reach == 0:
+            return iter(())
+        form = self.form
+        column_costs = form.column_costs(at.costs)
+
+        def best(move: float) -> Line:
+            found = self._solve_moved(at, j, at.costs[j] + move)
+            terms = column_costs * (found.x - at.x)
+            return Line(terms.sum(), found.y[j], np.abs(terms).sum())
+
+        here, there = Line(0.0, at.y[j], 0.0), best(reach)
+        if reach > 0:
+            return steps_between(best, here, there, 0.0, reach)
+        return steps_between(best, there, here, reach, 0.0)
+
+    def _solve_moved(self, at: Optimum, j: int, value: float) -> Optimum:
+        costs = at.costs.copy()
+        costs[j] = value
+        return self.solve(costs)
 
     def thresholds(self, at: Optimum, low: Floats, high: Floats) -> Steps:
         """Like ``breakpoints``, but with the duals of ``at`` held fixed. For few-row forms."""

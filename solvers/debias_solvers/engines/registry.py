@@ -13,6 +13,8 @@ from debias_solvers.options import SolverOptions
 STRUCTURED: tuple[str, ...] = (
 )
 GENERAL: tuple[str, ...] = (
+    "highs_lp:HighsLP",
+    "highs_milp:HighsMILP",
 )
 
 
