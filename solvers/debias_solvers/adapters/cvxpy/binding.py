@@ -1,0 +1,93 @@
+"""The way back from the standard form to a CVXPY problem's variables and constraints."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from debias_solvers.adapters.cvxpy.compiler import Compiled
+from debias_solvers.adapters.cvxpy.rows import Rows
+from debias_solvers.adapters.cvxpy.snapshot import show
+from debias_solvers.arrays import Floats, Ints
+from debias_solvers.errors import DataError
+
+
+class UnknownVariableError(DataError, KeyError):
+    __str__ = DataError.__str__
+
+
+class Values(Mapping[Any, Any]):
+    """Arrays keyed by Variable. A dict would do, but for its error on a wrong key."""
+
+    def __init__(self, arrays: dict[Any, Any]) -> None:
+        self._arrays = arrays
+
+    def __getitem__(self, variable: Any) -> Any:
+        if variable not in self._arrays:
+            raise UnknownVariableError(
+                f"{show(variable)} is not a Variable of this problem. Index with a whole Variable."
+            )
+        return self._arrays[variable]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        return repr({variable.name(): value for variable, value in self._arrays.items()})
+
+
+class CvxpyBinding:
+    """``columns`` has the column of each entry of each variable, and -1 for a structural zero."""
+
+    def __init__(
+        self,
+        variables: Sequence[Any],
+        columns: Ints,
+        constraints: Sequence[Any],
+        compiled: Compiled,
+        rows: Rows,
+    ) -> None:
+        self._variables = variables
+        self._columns = columns
+        self._constraints = {id(constraint): constraint for constraint in constraints}
+        self._compiled = compiled
+        self._rows = rows
+        self._last_duals: tuple[Floats | None, dict[int, Any]] = None, {}
+
+    def values(self, x: Floats) -> Mapping[Any, Any]:
+        # CVXPY rejects a value that breaks a declared sign, even by a solver's tolerance.
+        entries = np.append(np.clip(x, self._rows.lower, self._rows.upper), 0.0)[self._columns]
+        parts = np.split(entries, np.cumsum([variable.size for variable in self._variables]))
+        return Values({v: p.reshape(v.shape) for v, p in zip(self._variables, parts, strict=False)})
+
+    def load(self, x: Floats) -> None:
+        for variable, value in self.values(x).items():
+            diagonal = variable.attributes["diag"]
+            variable.save_value(sp.diags_array(value.diagonal()) if diagonal else value)
+
+    def dual(
+        self, constraint: Any, row_duals: Floats, reduced_costs: Floats, cone_duals: Floats | None
+    ) -> Any:
+        if id(constraint) not in self._constraints:
+            raise DataError(
+                f"dual() got {show(constraint)}, which is not a constraint of this problem. Pass "
+                "the object that is in problem.constraints."
+            )
+        source, duals = self._last_duals  # so that a loop over the constraints stays linear
+        if source is not row_duals:
+            z = self._rows.multipliers(row_duals, reduced_costs, cone_duals)
+            duals = self._compiled.duals(z)
+            self._last_duals = row_duals, duals
+        if constraint.id not in duals:
+            return None  # as CVXPY does for the few constraints whose duals it cannot recover
+        # Each kind of constraint shapes its own dual. A twin does so without touching the user's.
+        twin = constraint.copy()
+        twin.save_dual_value(copy.deepcopy(duals[constraint.id]))
+        return twin.dual_value

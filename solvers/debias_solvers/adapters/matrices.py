@@ -1,0 +1,126 @@
+"""Models given as arrays, and the binding of models that have no variable objects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from debias_solvers.adapters.base import CostBlock, Reading
+from debias_solvers.arrays import Floats
+from debias_solvers.errors import DataError, ModelError
+from debias_solvers.form import StandardForm
+from debias_solvers.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixBinding:
+    """Values go by column name, or as ``"x"``. Duals go by row name or position."""
+
+    form: StandardForm
+
+    def values(self, x: Floats) -> Mapping[Any, Any]:
+        names = self.form.column_names
+        return {"x": x.copy()} if names is None else dict(zip(names, x.tolist(), strict=True))
+
+    def load(self, x: Floats) -> None:
+        """There are no variables to write to."""
+
+    def dual(
+        self, constraint: Any, row_duals: Floats, reduced_costs: Floats, cone_duals: Floats | None
+    ) -> Any:
+        """The change of the user's objective per unit of the right-hand side."""
+        rows = slice(None) if constraint is None else constraint
+        try:
+            picked = row_duals[self._positions[rows] if isinstance(rows, str) else rows]
+        except (KeyError, IndexError):
+            raise DataError(
+                f"{constraint!r} is not among the model's {len(row_duals)} rows. Pass a row's name "
+                "or position, or nothing for all rows."
+            ) from None
+        return self.form.sense * picked + 0.0
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.form.row_names or ())}
+
+
+def read_polyhedron(A: Any, b: Any, maximize: bool) -> Reading:
+    """``{x in [0,1]^n : Ax <= b}``, with one uncertain cost for each column."""
+    matrix = A if sp.issparse(A) else _numbers(A, "A")
+    if matrix.ndim == 1:
+        matrix = matrix.reshape(1, -1)
+    if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind == "c":
+        raise ModelError(
+            f"A has shape {matrix.shape} and type {matrix.dtype}. It must be real, with a row for "
+            "each constraint and a column for each variable; np.empty((0, n)) has no rows."
+        )
+    rows = sp.csr_array(matrix, dtype=float, copy=True) if sp.issparse(matrix) else _csr(matrix)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    m, n = rows.shape
+    rhs = _numbers(b, "b")
+    if rhs.shape not in ((), (m,), (m, 1)):
+        raise ModelError(f"b has shape {rhs.shape}, but A has {m} rows. Give one bound for each.")
+    if not np.isfinite(rows.data).all() or not (rhs > -np.inf).all():
+        raise ModelError("A or b holds NaN or infinity. Use finite numbers; only b may be +inf.")
+    form = replace(
+        _free_form(n, maximize),
+        rows=rows,
+        row_lower=np.full(m, -np.inf),
+        row_upper=np.broadcast_to(rhs.ravel(), m).copy(),
+        lower=np.zeros(n),
+        upper=np.ones(n),
+    )
+    return _reading(form)
+
+
+def read_function(n: Any, maximize: bool) -> Reading:
+    """A form that knows only the number of costs and the sense."""
+    if not isinstance(n, Integral) or int(n) < 1:
+        raise DataError(f"n={n!r} must be the number of costs, a positive integer.")
+    return _reading(_free_form(int(n), maximize))
+
+
+def _numbers(data: Any, what: str) -> Floats:
+    try:
+        if np.iscomplexobj(data):
+            raise TypeError("it is complex")
+        return np.asarray(data, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{what} must be an array of real numbers: {error}") from None
+
+
+def _csr(dense: Floats) -> Any:
+    """Keeps the zeros, which spares SciPy's slow search for the other entries."""
+    m, n = dense.shape
+    index = sp.get_index_dtype(maxval=max(dense.size, n))
+    columns, starts = np.tile(np.arange(n, dtype=index), m), n * np.arange(m + 1, dtype=index)
+    return sp.csr_array((dense.flatten(), columns, starts), shape=(m, n))
+
+
+def _free_form(n: int, maximize: bool) -> StandardForm:
+    if not isinstance(maximize, bool | np.bool_):
+        raise DataError(f"maximize={maximize!r} must be True or False.")
+    return StandardForm(
+        exposure=sp.eye_array(n, format="csr"),
+        exposure_offset=np.zeros(n),
+        linear=np.zeros(n),
+        rows=sp.csr_array((0, n)),
+        row_lower=np.zeros(0),
+        row_upper=np.zeros(0),
+        lower=np.full(n, -np.inf),
+        upper=np.full(n, np.inf),
+        integer=np.zeros(n, dtype=bool),
+        sense=-1 if maximize else 1,
+    )
+
+
+def _reading(form: StandardForm) -> Reading:
+    block = CostBlock(Layout("costs", (form.n_costs,)), np.full(form.n_costs, np.nan))
+    return Reading(form, (block,), MatrixBinding(form))
