@@ -61,7 +61,7 @@ def as_array(data: Any, what: str) -> NDArray[Any]:
 
 
 def is_number(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+    return issubclass(kind, Real | Decimal | np.bool_) and not issubclass(kind, np.timedelta64)
 
 
 def is_gap(kind: type) -> bool:
