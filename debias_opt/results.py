@@ -55,6 +55,8 @@ class Result:
         policy: What was chosen.
         method: How it was scored.
         maximize: The sense of the objective.
+        baseline: The name of what each candidate's ``gain`` is measured against, which need not
+            be a candidate itself; None without selection.
         notes: What else the user should know, in plain sentences.
     """
 
@@ -68,6 +70,7 @@ class Result:
     maximize: bool
     decision: Decision
     candidates: tuple[Candidate, ...] = ()
+    baseline: str | None = None
     notes: tuple[str, ...] = ()
     # Builds, on first use, a Series of each cost's or sample's share of value - in_sample.
     shares: Callable[[], Any] | None = None

@@ -89,22 +89,25 @@ def _is_clear(candidate: Candidate) -> bool:
     return abs(candidate.gain) > CLEAR * candidate.gain_stderr
 
 
+def baseline_name(result: Result) -> str:
+    return "the plain solution" if result.baseline == "SAA()" else str(result.baseline)
+
+
 def _comparison(result: Result) -> list[str]:
-    """Gains are against the plain solution, or for procedures against the first of them."""
     chosen = next((c for c in result.candidates if c.selected), None)
-    if chosen is None or len(result.candidates) < 2:
+    others = [c for c in result.candidates if c.name != result.baseline]
+    if chosen is None or result.baseline is None or not others:
         return []
-    number = _formatter(result)
-    first = result.candidates[0]
-    baseline = first.name if first.gain == 0 and first.name != "SAA()" else "the plain solution"
-    others = [c for c in result.candidates if c.gain != 0]
+    number, baseline = _formatter(result), baseline_name(result)
     alike = all(math.isfinite(c.gain_stderr) and not _is_clear(c) for c in others)
-    if chosen.gain == 0:
+    if chosen.name == result.baseline:
         if alike:
             return [f"The data cannot tell the candidates apart, so {baseline} stays."]
         if any(c.gain > 0 and _is_clear(c) for c in others):
             return [f"The choice stays with {baseline}, although another candidate scores better."]
         return [f"No candidate is clearly better than {baseline}, so it stays."]
+    if chosen.gain == 0:
+        return [f"The data cannot tell the choice from {baseline}."]
     verb = "gains" if chosen.gain > 0 else "loses"
     sentence = f"The choice {verb} an estimated {number(abs(chosen.gain))} on {baseline}"
     if not math.isfinite(chosen.gain_stderr):

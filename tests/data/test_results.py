@@ -44,7 +44,7 @@ def selection(gain=2.0, gain_stderr=0.5, selected=True, name="Shrink(1)", **chan
         Candidate("SAA()", 5.0, 13.5, 0.0, 0.0, not selected),
         Candidate(name, 7.0, 13.5 - gain, gain, gain_stderr, selected),
     )
-    return make(candidates=candidates, **changes)
+    return make(**{"candidates": candidates, "baseline": "SAA()"} | changes)
 
 
 def test_interval_is_normal():
