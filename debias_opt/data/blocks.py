@@ -12,7 +12,7 @@ import numpy as np
 from debias_solvers.errors import DataError
 from debias_solvers.labels import product, show
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import is_number, is_pandas
+from debias_solvers.numeric import is_number, is_pandas, is_sparse
 
 
 def is_scalar(value: Any) -> bool:
@@ -49,9 +49,9 @@ def apply_labels(layout: Layout, labels: Any) -> Layout:
             f"labels has {len(flat)} entries, but {layout.name} has shape {layout.shape}. Pass "
             f"{layout.size} labels, row by row, or one sequence for each axis, of its length."
         )
-    if any(issubclass(kind, list | np.ndarray) for kind in set(map(type, flat))):
-        flat = [tuple(label) if isinstance(label, list | np.ndarray) else label for label in flat]
     try:
+        if any(issubclass(kind, list | np.ndarray) for kind in set(map(type, flat))):
+            flat = [tuple(key) if isinstance(key, list | np.ndarray) else key for key in flat]
         distinct = len(set(flat))
     except TypeError as error:
         raise DataError(f"labels must be strings, numbers or tuples of them ({error}).") from error
@@ -71,20 +71,21 @@ def apply_labels(layout: Layout, labels: Any) -> Layout:
     return layout
 
 
-def _is_axis(value: Any) -> bool:
+def _is_ordered(value: Any) -> bool:
     return (
-        isinstance(value, Sized)
-        and not isinstance(value, str | bytes)
-        and getattr(value, "ndim", 1) > 0
+        isinstance(value, Iterable)
+        and not isinstance(value, str | bytes | set | frozenset)
+        and not is_sparse(value)
+        and getattr(value, "ndim", 1) != 0
     )
 
 
+def _is_axis(value: Any) -> bool:
+    return isinstance(value, Sized) and _is_ordered(value)
+
+
 def _as_list(labels: Any) -> list[Any]:
-    if (
-        isinstance(labels, str | bytes | set | frozenset)
-        or not isinstance(labels, Iterable)
-        or getattr(labels, "ndim", 1) == 0
-    ):
+    if not _is_ordered(labels):
         raise DataError(
             f"labels must be in the model's order, and a {type(labels).__name__} gives none. "
             "Pass a list or a pandas Index."

@@ -88,6 +88,7 @@ def _check_dense(n: int) -> None:
         )
 
 
+@np.errstate(over="ignore")  # what overflows is refused as infinite
 def _factor(cov: Floats | Sparse, layout: Layout) -> Floats | Sparse:
     """``F`` with ``F F' = cov``, or the standard errors alone where ``cov`` is diagonal."""
     total = abs(cov).sum(axis=1)
@@ -110,6 +111,11 @@ def _factor(cov: Floats | Sparse, layout: Layout) -> Floats | Sparse:
     # Correlations make every tolerance free of units, however unequal the variances are.
     inverse = sparse.diags_array(1 / np.where(stderr > 0, stderr, 1))
     correlation = inverse @ cov @ inverse
+    layout.refuse(
+        (abs(correlation) > 1 + JITTERS[-1]).sum(axis=1) > 0,
+        f"{indefinite}: it has a correlation beyond 1",
+        "Its diagonal must hold variances, not standard errors.",
+    )
     layout.refuse(
         (abs(correlation - correlation.T) > JITTERS[-1]).sum(axis=1) > 0,
         "cov is not symmetric",

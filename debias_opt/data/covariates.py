@@ -86,6 +86,9 @@ def _wrong_shape(shape: tuple[int, ...], layout: Layout) -> DataError:
 
 def _columns(data: Any, layout: Layout) -> list[Floats | Ints]:
     """Each covariate in the model's order: floats for a number, integer codes for a category."""
+    if isinstance(data, Mapping) and _holds_records(data, layout):
+        names = dict.fromkeys(name for record in data.values() for name in record)
+        data = {key: [record.get(name) for name in names] for key, record in data.items()}
     if isinstance(data, Mapping) and _names_columns(data, layout):
         return [column for value in data.values() for column in _columns(unwrap(value), layout)]
     if is_pandas(data, "DataFrame") and not _is_grid(data, layout):
@@ -109,6 +112,12 @@ def _columns(data: Any, layout: Layout) -> list[Floats | Ints]:
     table = table.reshape(layout.size, table.size // layout.size)
     _check_width(table.shape[1])
     return [_encode(column, layout, "covariates", _is_coded(data)) for column in table.T]
+
+
+def _holds_records(data: Mapping[Any, Any], layout: Layout) -> bool:
+    """Whether each cost has a dict of its own covariates, as the edges of a graph do."""
+    records = all(isinstance(value, Mapping) for value in data.values())
+    return records and bool((layout.find(list(data)) >= 0).any())
 
 
 def _names_columns(data: Mapping[Any, Any], layout: Layout) -> bool:

@@ -176,7 +176,7 @@ class Layout:
                 "has one index. Pass one column, as a Series indexed by label."
             )
         # Where the model has only some pairs of a row and a column, the other cells are empty.
-        keys, filled = product([rows, columns]), data.notna().to_numpy().ravel()
+        keys, filled = product([rows, columns]), data.notna().to_numpy(bool).ravel()
         known = self.find(keys) >= 0
         if not known[filled].all():
             flipped = self.find(product([columns, rows])) >= 0
