@@ -53,7 +53,7 @@ def plugin_solver(
     library_of(model)
     if engine != "auto":
         raise DataError("engine= and solver= both say what should solve. Leave one of them out.")
-    reading, backend = own.read(model, uncertain, solver, options)
+    reading, backend = own.read(model, uncertain, solver, options, _read)
     return PluginSolver(reading, options, backend)
 
 
