@@ -39,10 +39,10 @@ def apply_labels(layout: Layout, labels: Any) -> Layout:
     """``labels`` is one label for each entry in C order, or one sequence for each axis."""
     if labels is None:
         return layout
-    flat = _as_list(labels)
+    flat, levels = _as_list(labels), _levels([labels])
     lengths = tuple(len(axis) if _is_axis(axis) else -1 for axis in flat[: len(layout.shape) + 1])
     if lengths == layout.shape and flat:
-        axes = [_as_list(axis) for axis in flat]
+        axes, levels = [_as_list(axis) for axis in flat], _levels(flat)
         flat = axes[0] if len(axes) == 1 else product(axes)
     if len(flat) != layout.size:
         raise DataError(
@@ -62,13 +62,25 @@ def apply_labels(layout: Layout, labels: Any) -> Layout:
             f"{layout.name} its own label."
         )
     if layout.labels is None:
-        return replace(layout, labels=tuple(flat))
+        return replace(layout, labels=tuple(flat), levels=levels)
     if not np.array_equal(layout.find(flat), np.arange(layout.size)):
         raise DataError(
             f"{layout.name} has labels of its own ({show(layout.labels, layout.size)}). Leave "
             "labels= out, and label the data as the model is labelled."
         )
     return layout
+
+
+def _levels(axes: Sequence[Any]) -> tuple[Any, ...]:
+    """The names that pandas has for the parts of a label, if each part has its own."""
+    names: list[Any] = []
+    for axis in axes:
+        if is_pandas(axis, "DataFrame"):
+            names += list(axis.columns)
+        else:
+            names += axis.names if is_pandas(axis, "Index") else [None]
+    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return tuple(names) if named else ()
 
 
 def _is_ordered(value: Any) -> bool:

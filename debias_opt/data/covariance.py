@@ -50,8 +50,8 @@ def _matrix(cov: Any, layout: Layout) -> Floats | Sparse:
     if isinstance(cov, Mapping) or is_pandas(cov, "Series"):
         raise DataError("cov must be a matrix. Pass a DataFrame with the labels on both axes.")
     if is_pandas(cov, "DataFrame"):
-        rows = layout.order(cov.index.tolist(), "the index of cov")
-        columns = layout.order(cov.columns.tolist(), "the header of cov")
+        rows = layout.order(layout.keys_of(cov.index), "the index of cov")
+        columns = layout.order(layout.keys_of(cov.columns), "the header of cov")
         if hasattr(cov, "sparse") and all(kind.fill_value == 0 for kind in cov.dtypes):
             cov = sparse.csr_array(cov.sparse.to_coo())[rows][:, columns]
         else:

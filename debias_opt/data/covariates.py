@@ -92,7 +92,7 @@ def _columns(data: Any, layout: Layout) -> list[Floats | Ints]:
     if isinstance(data, Mapping) and _names_columns(data, layout):
         return [column for value in data.values() for column in _columns(unwrap(value), layout)]
     if is_pandas(data, "DataFrame") and not _is_grid(data, layout):
-        order = layout.order(data.index.tolist(), "covariates")
+        order = layout.order(layout.keys_of(data.index), "covariates")
         return [
             _encode(column.to_numpy()[order], layout, f"The covariate {name!r}", _is_coded(column))
             for name, column in data.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,14 @@ from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
 from debias_solvers.labels import leaves, show, unwrap
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import MAX_MAGNITUDE, as_array, as_floats, check_count, is_pandas
+from debias_solvers.numeric import (
+    MAX_MAGNITUDE,
+    as_array,
+    as_floats,
+    check_count,
+    is_number,
+    is_pandas,
+)
 
 
 def read_samples(entries: Sequence[Any], layouts: Sequence[Layout], signs: Floats) -> Samples:
@@ -29,7 +37,7 @@ def read_samples(entries: Sequence[Any], layouts: Sequence[Layout], signs: Float
         if isinstance(data, Mapping) or is_pandas(data, "Series"):
             values, cost = _independent(data, layout)
             cost = cost + start
-            order = np.lexsort((signs[cost] * values, cost))
+            order = _order_within(cost, signs[cost] * values)
             pieces.append((values[order], cost[order], np.full(len(cost), -1)))
         else:
             tables.append(_joint(data, layout))
@@ -62,19 +70,38 @@ def _independent(data: Any, layout: Layout) -> tuple[Floats, Ints]:
     if is_pandas(data, "Series") and not (len(data) and hasattr(data.iloc[0], "__len__")):
         check_count(len(data), "samples")
         values = as_floats(data.to_numpy(), "samples")
-        cost = layout.locate(data.index.tolist(), "samples")
+        cost = _locate_repeated(data.index, layout)
     else:
         keys, groups = leaves(
             data, lambda key, value: isinstance(value, Mapping) and layout.find([key])[0] < 0
         )
         positions = layout.locate(keys, "samples")
-        arrays = [_observations(key, group) for key, group in zip(keys, groups, strict=True)]
-        lengths = [len(array) for array in arrays]
-        check_count(sum(lengths), "samples")
-        values, cost = np.concatenate(arrays), np.repeat(positions, lengths)
+        values, lengths = _end_to_end(keys, groups)
+        cost = np.repeat(positions, lengths)
     seen = ~np.isnan(values)
     _check(layout, cost[seen], cost[np.abs(values) > MAX_MAGNITUDE])
     return values[seen], cost[seen]
+
+
+def _locate_repeated(index: Any, layout: Layout) -> Ints:
+    if index.nlevels == 1:
+        return layout.locate(index.tolist(), "samples")
+    distinct = index.unique()  # spares a tuple for every observation
+    cost: Ints = layout.locate(layout.keys_of(distinct), "samples")[distinct.get_indexer(index)]
+    return cost
+
+
+def _end_to_end(keys: Sequence[Any], groups: Sequence[Any]) -> tuple[Floats, list[int]]:
+    """All observations in one array, and how many each group has."""
+    listed = set(map(type, groups)) <= {list, tuple}
+    if listed:
+        check_count(sum(map(len, groups)), "samples")
+    if listed and all(map(is_number, set(map(type, chain.from_iterable(groups))))):
+        values = as_floats(np.fromiter(chain.from_iterable(groups), object), "samples")
+        return values, list(map(len, groups))
+    arrays = [_observations(key, group) for key, group in zip(keys, groups, strict=True)]
+    check_count(sum(map(len, arrays)), "samples")
+    return np.concatenate(arrays), list(map(len, arrays))
 
 
 def _observations(key: Any, group: Any) -> Floats:
@@ -111,7 +138,7 @@ def _joint(data: Any, layout: Layout) -> Floats:
 
 
 def _column_order(frame: Any, layout: Layout) -> Ints:
-    columns = frame.columns.tolist()
+    columns = layout.keys_of(frame.columns)
     known = layout.find(columns) >= 0
     if not (known.all() and len(columns) == layout.size):
         by_row = len(frame) == layout.size and (layout.find(frame.index.tolist()) >= 0).all()
@@ -161,6 +188,13 @@ def _side_by_side(tables: list[Floats], row_labels: list[Any]) -> Floats:
     for target, own, table in zip(padded, rows, tables, strict=True):
         target[own] = table
     return np.hstack(padded)
+
+
+def _order_within(cost: Ints, values: Floats) -> Ints:
+    """By cost and then by value. Two plain sorts are several times faster than ``np.lexsort``."""
+    by_value, n = np.argsort(values), len(values)
+    order: Ints = by_value[np.sort(cost[by_value] * n + np.arange(n)) % n]
+    return order
 
 
 def _row_order(table: Floats) -> Ints:

@@ -82,6 +82,12 @@ def _spelling(label: Any) -> str:
 
 def suggest(unknown: Sequence[Any], wanted: Sequence[Any]) -> str:
     """A sentence that pairs an unknown label with the model's most like it, or nothing."""
+    theirs, ours = parts(unknown[0]), parts(wanted[0])
+    if len(theirs) > len(ours):
+        return (
+            f" These have {len(theirs)} parts and the model's {len(ours)}: drop the rest, as "
+            ".droplevel() does."
+        )
     spelled = {_spelling(label): label for label in wanted}
     for label in unknown[:SHOWN]:
         if _spelling(label) in spelled:

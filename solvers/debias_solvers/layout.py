@@ -24,12 +24,14 @@ class Layout:
 
     A Pyomo component over a full product of sets has that product's shape and tuple labels.
     Without labels, an entry answers to its position: 0, 1, ... or (0, 0), (0, 1), ...
+    ``levels`` names the parts of a label, where the user's pandas index did.
     Throughout, ``what`` names the user's argument in errors.
     """
 
     name: str
     shape: tuple[int, ...]
     labels: Sequence[Hashable] | None = None
+    levels: tuple[Hashable, ...] = ()
 
     @property
     def size(self) -> int:
@@ -61,8 +63,17 @@ class Layout:
         keys = list(self._keys)
         widths = {len(key) if isinstance(key, tuple) else 0 for key in keys}
         if len(widths) == 1 and min(widths) > 1:
-            return pd.MultiIndex.from_tuples(keys)  # type: ignore[arg-type,unused-ignore]
-        return pd.Index(keys, tupleize_cols=False)
+            index: Any = pd.MultiIndex.from_tuples(keys)  # type: ignore[arg-type,unused-ignore]
+        else:
+            index = pd.Index(keys, tupleize_cols=False)
+        return index.set_names(self.levels) if len(self.levels) == index.nlevels else index
+
+    def keys_of(self, index: Any) -> list[Any]:
+        """The labels in a pandas index, with named levels put in the model's order."""
+        keys: list[Any] = (
+            index.reorder_levels(self.levels) if self._is_shuffle(index.names) else index
+        ).tolist()
+        return keys
 
     def describe(self, where: Bools) -> str:
         """The first few labels at which ``where`` holds, for a message."""
@@ -158,6 +169,11 @@ class Layout:
             positions.update({(i,): i for i in range(self.size)})
         return positions
 
+    def _is_shuffle(self, names: Sequence[Hashable]) -> bool:
+        """Two-way arcs have the same labels read backwards, so only these names can show it."""
+        ours, theirs = self.levels, tuple(names)
+        return theirs != ours and len(theirs) == len(ours) and set(theirs) == set(ours)
+
     def _entries(self, data: Any, what: str) -> tuple[list[Any], NDArray[Any]]:
         if isinstance(data, Mapping):
             keys, values = list(data), list(data.values())
@@ -165,9 +181,9 @@ class Layout:
                 keys, values = leaves(data, lambda _, value: is_labelled(value))
             return keys, np.fromiter(values, object, len(values))
         if is_pandas(data, "Series"):
-            return data.index.tolist(), data.to_numpy()
+            return self.keys_of(data.index), data.to_numpy()
         check_count(data.size, what)
-        rows, columns = data.index.tolist(), data.columns.tolist()
+        rows, columns = self.keys_of(data.index), data.columns.tolist()
         if len(columns) == 1 and ((self.find(rows) >= 0).any() or len(parts(self._keys[0])) == 1):
             return rows, data.to_numpy()[:, 0]
         if len(parts(self._keys[0])) == 1:
@@ -178,13 +194,14 @@ class Layout:
         # Where the model has only some pairs of a row and a column, the other cells are empty.
         keys, filled = product([rows, columns]), data.notna().to_numpy(bool).ravel()
         known = self.find(keys) >= 0
-        if not known[filled].all():
-            flipped = self.find(product([columns, rows])) >= 0
-            if flipped.sum() == self.size > known.sum():
-                raise DataError(
-                    f"{what} is transposed: its rows must be the first index of {self.name}, but "
-                    f"are {show(rows, len(rows))}. Pass its .T."
-                )
+        if self._is_shuffle([*data.index.names, *data.columns.names]) or (
+            not known[filled].all()
+            and (self.find(product([columns, rows])) >= 0).sum() == self.size > known.sum()
+        ):
+            raise DataError(
+                f"{what} is transposed: its rows must be the first index of {self.name}, but "
+                f"are {show(rows, len(rows))}. Pass its .T."
+            )
         kept = np.flatnonzero(known | filled)
         return [keys[i] for i in kept.tolist()], data.to_numpy().ravel()[kept]
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from debias_opt.data.inputs import Independent
+from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
 from tests.data.builders import COST, GRID, LINE, MARKETS, PLAIN, PLANTS, ROOT, ROUTES, read
 
@@ -91,6 +92,22 @@ def test_labels_for_a_model_without(labels):
     assert inputs.layouts[0].restore(COST.ravel()).equals(LONG)
 
 
+def test_named_levels_tell_the_two_ways_of_a_road_apart():
+    arcs = pd.MultiIndex.from_product([["a", "b"], ["a", "b"]], names=["tail", "head"])
+    time = pd.Series([1.0, 2.0, 3.0, 4.0], arcs)
+    backwards, layout = time.swaplevel(), Layout("c", (4,))
+    for labels in arcs, arcs.to_frame():
+        inputs = read(layout, stderr=backwards, estimate=backwards.to_frame(), labels=labels)
+        assert inputs.noise.stderr.tolist() == inputs.estimate.tolist() == [1, 2, 3, 4]
+        pd.testing.assert_series_equal(inputs.layouts[0].restore(time.values), time.rename("c"))
+    for samples in pd.concat([backwards] * 2), pd.DataFrame([backwards] * 2):
+        assert read(layout, samples=samples, labels=arcs).estimate.tolist() == [1, 2, 3, 4]
+    cov = pd.DataFrame(np.diag(time**2), backwards.index, backwards.index)
+    assert read(layout, cov=cov, labels=arcs).noise.stderr.tolist() == [1, 2, 3, 4]
+    with pytest.raises(DataError, match="transposed"):
+        read(layout, stderr=time.unstack().T, labels=arcs)
+
+
 def test_dates_as_labels():
     days = pd.date_range("2013-01-01", periods=3, unit="ns")
     inputs = read(PLAIN, stderr=pd.Series([3, 2, 1], days[::-1]), labels=days.to_numpy())
@@ -144,6 +161,7 @@ EXPLODED = pd.Series(RAGGED).explode()
     "samples",
     [
         RAGGED,
+        {"b": (4, np.nan, 4.0), "a": [np.float32(2), 3, True], "c": [Decimal(5)]},
         pd.Series(RAGGED),
         EXPLODED,
         EXPLODED.astype("Float32").iloc[::-1],

@@ -62,6 +62,8 @@ REFUSALS = [
     (LINE, {"samples": ROWS.T}, "transposed"),
     (LINE, {"samples": pd.DataFrame(ROWS.T, list("abc"))}, "transposed"),
     (LINE, {"samples": pd.DataFrame({"arc": list("abca"), "time": 1})}, "set_index"),
+    (LINE, {"samples": pd.DataFrame(ROWS, columns=list("abc")).stack()}, "2 parts.*droplevel"),
+    (LINE, {"samples": {"a": [1], "b": [2, "3"], "c": [1]}}, "holds '3'"),
     (LINE, {"samples": [[1, 2], [1], [3]]}, r"dict\(enumerate"),
     (LINE, {"held": [10, 20, 30], "samples": 60 * ROWS}, "0.0167 times.*scale="),
     (LINE, {"held": [12, 19, 33], "samples": ROWS / 100}, "scale="),
