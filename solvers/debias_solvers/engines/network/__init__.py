@@ -1,0 +1,1 @@
+"""Engines for models whose rows balance flow in a network: paths, matchings and general flows."""
