@@ -129,7 +129,7 @@ def _path_form(tails, heads, source, sink, upper=np.inf):
     return make_form(balance, supply, supply, upper=upper)
 
 
-def _sums(m, n):
+def margins(m, n):
     """Row sums above column sums, for an m by n matrix in C order."""
     return sp.vstack(
         [sp.kron(sp.eye_array(m), np.ones((1, n))), sp.kron(np.ones((1, m)), sp.eye_array(n))]
@@ -160,7 +160,7 @@ def road_path(folder, name, seed=0):
 
 
 def assignment(n, seed=0):
-    model = _noisy(make_form(_sums(n, n), 1, 1, upper=np.inf), np.random.default_rng(seed), 6.0)
+    model = _noisy(make_form(margins(n, n), 1, 1, upper=np.inf), np.random.default_rng(seed), 6.0)
 
     def written(cp):
         c, x = cp.Parameter((n, n), value=model.costs.reshape(n, n)), cp.Variable((n, n))
@@ -176,7 +176,7 @@ def transport(m, n, seed=0):
     demand = rng.integers(10, 100, n).astype(float)
     supply = np.ceil(1.2 * demand.sum() * rng.dirichlet(np.full(m, 10.0)))
     lower, upper = np.r_[np.full(m, -np.inf), demand], np.r_[supply, np.full(n, np.inf)]
-    model = _noisy(make_form(_sums(m, n), lower, upper, upper=np.inf), rng, 8.0)
+    model = _noisy(make_form(margins(m, n), lower, upper, upper=np.inf), rng, 8.0)
 
     def written(cp):
         c, x = cp.Parameter((m, n), value=model.costs.reshape(m, n)), cp.Variable((m, n))

@@ -67,10 +67,12 @@ class Engine(ABC):
     """A persistent solver for one form. One thread uses it at a time.
 
     ``solves`` counts the optimisations really run, warm ones included. An answer read from a
-    range, a threshold or a bound is not one.
+    range, a threshold or a bound is not one. ``releases_gil`` says that the engine spends most
+    of its time on this form outside the interpreter, so that threads pay.
     """
 
     name: ClassVar[str]
+    releases_gil = False
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         self.form = form

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import highspy
@@ -58,7 +59,7 @@ class Session:
     """
 
     def __init__(self, form: StandardForm, options: SolverOptions, **settings: Any) -> None:
-        self.form, self.options = form, options
+        self.form, self.options, self._settings = form, options, settings
         self.row_scale, self.column_unit = equilibrate(form)
         self.cost_unit = 1.0
         self.is_integer = bool(form.integer.any())
@@ -72,6 +73,10 @@ class Session:
         self.highs.setCallback(_interrupt, None)
         for kind in ("Mip",) if self.is_integer else ("Simplex", "Ipm"):
             self.highs.startCallback(getattr(Callback, f"kCallback{kind}Interrupt"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """HiGHS objects do not pickle, so a copy starts cold."""
+        return partial(Session, **self._settings), (self.form, self.options)
 
     def configure(self, **settings: Any) -> None:
         for name, value in settings.items():
