@@ -9,10 +9,11 @@ import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
+from debias_opt.summary import baseline_name
 from debias_solvers.errors import DataError
 
 if TYPE_CHECKING:
-    from debias_opt.results import Result
+    from debias_opt.results import Candidate, Result
 
 MAX_NAMES = 40
 MAX_NAME_LENGTH = 48
@@ -39,6 +40,7 @@ def plot_result(result: Result, ax: Any = None) -> Axes:
     if rows:
         ax.plot(debiased, y, "o", color=DEBIASED, label="debiased", zorder=4)
         ax.axhspan(chosen - 0.5, chosen + 0.5, color=CHOSEN, alpha=0.1, linewidth=0)
+        _mark_baseline(ax, result, result.candidates[chosen])
         label = "chosen, net of selection"
     ax.errorbar(
         result.value,
@@ -61,18 +63,31 @@ def plot_result(result: Result, ax: Any = None) -> Axes:
     ax.grid(axis="x", color="#eeeeee")
     ax.set_axisbelow(True)
     ax.spines[["top", "right", "left"]].set_visible(False)
-    ax.legend(
+    legend = ax.legend(
         loc="lower right",
         bbox_to_anchor=(1, 1),
-        ncols=3,
+        ncols=2,
         frameon=False,
         fontsize="small",
         handletextpad=0.4,
         columnspacing=1,
     )
+    for text in legend.get_texts():
+        text.set(parse_math=False, usetex=False)
     return ax
 
 
-def _shorten(name: str) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= MAX_NAME_LENGTH else name[: MAX_NAME_LENGTH - 3] + "..."
+def _mark_baseline(ax: Axes, result: Result, chosen: Candidate) -> None:
+    """A line at the baseline's debiased value, which a gain tells even where it has no row."""
+    if result.baseline is None:
+        return
+    row = next((c for c in result.candidates if c.name == result.baseline), chosen)
+    value = row.value - row.gain if result.maximize else row.value + row.gain
+    label = f"debiased: {_shorten(baseline_name(result), 24)}"
+    ax.axvline(value, color=DEBIASED, linestyle=":", linewidth=1, label=label)
+
+
+def _shorten(name: str, length: int = MAX_NAME_LENGTH) -> str:
+    """Drops the middle, since the members of a class differ at the end of their names."""
+    name, head = " ".join(name.split()), length // 3
+    return name if len(name) <= length else f"{name[:head]}...{name[head + 3 - length :]}"

@@ -11,6 +11,7 @@ from debias_opt.results import Candidate, Result, Stats
 from debias_solvers.errors import DebiasError
 
 AWKWARD = r"<b>bold</b> & $\nosuchcommand$"
+ALONE = (Candidate("Shrink(1)", 7.0, 12.0, 1.0, 0.2, True),)  # the baseline has no row
 
 
 class Decision:
@@ -113,13 +114,16 @@ def test_contributions_put_flattery_first_in_either_sense():
         (selection(gain=0.3, selected=False), "the plain solution stays", True),
         (selection(gain=-3, selected=False), "No candidate is clearly better", False),
         (selection(gain_stderr=np.nan), "2.0 on the plain solution.", False),
+        (selection(baseline="ridge"), "gains an estimated 2.0 on ridge", False),
+        (selection(gain=0.0, gain_stderr=0.0), "the choice from the plain solution", True),
+        (make(candidates=ALONE, baseline="SAA()"), "1.0 on the plain solution", False),
         (make(notes=("Costs were clipped.",)), "Costs were clipped.", False),
         (make(), "12.0 (95% interval 9.1 to 14.9)", False),
         (make(value=1e6 + 0.5, in_sample=1e6, stderr=0.25), "1,000,000.50", False),
         (make(value=1.2e-9, in_sample=7e-10, stderr=1.5e-10), "1.20e-09", False),
         (make(value=0.0, in_sample=0.0, stderr=0.0), "truth: 0", False),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_summary(result, says, alike):
     text = " ".join(str(result).split())
@@ -152,3 +156,12 @@ def test_plot(result, claimed):
     (bar,) = ax.containers[0].lines[2][0].get_segments()
     assert bar[:, 0] == pytest.approx(result.interval())
     assert bar[0, 1] == len(claimed) - 1
+
+
+@pytest.mark.parametrize(("maximize", "expected"), [(False, 13), (True, 11)])
+def test_plot_marks_a_baseline_that_is_no_candidate(maximize, expected):
+    figure = Figure()
+    ax = make(candidates=ALONE, baseline=AWKWARD[-16:], maximize=maximize).plot(figure.subplots())
+    figure.draw_without_rendering()
+    (line,) = (line for line in ax.lines if AWKWARD[-16:] in line.get_label())
+    assert line.get_xdata()[0] == expected
