@@ -15,6 +15,8 @@ STRUCTURED: tuple[str, ...] = (
 GENERAL: tuple[str, ...] = (
     "highs_lp:HighsLP",
     "highs_milp:HighsMILP",
+    "curved.engine:Quadratic",
+    "curved.engine:Conic",
 )
 
 

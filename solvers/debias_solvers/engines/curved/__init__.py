@@ -1,0 +1,1 @@
+"""Quadratic and conic programs."""

@@ -1,0 +1,113 @@
+"""The engines for continuous models with a quadratic objective or cones."""
+
+from __future__ import annotations
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from debias_solvers.arrays import Floats, Ints
+from debias_solvers.engines.base import Engine, Optimum, Sensitivity
+from debias_solvers.engines.curved.active_set import ActiveSet
+from debias_solvers.engines.curved.interior import Interior, Point
+from debias_solvers.engines.failures import infeasible
+from debias_solvers.engines.kkt import KKT
+from debias_solvers.engines.presolve import presolve
+from debias_solvers.form import StandardForm
+from debias_solvers.options import SolverOptions
+
+
+class Conic(Engine):
+    """Solves from cold each time. An optimum's state is its ``Point``."""
+
+    name = "conic"
+
+    def __init__(self, form: StandardForm, options: SolverOptions) -> None:
+        super().__init__(form, options)
+        tidy = presolve(form)
+        if tidy is None:
+            raise infeasible()
+        self._tidy = tidy
+        self._interior = Interior(form, tidy)
+
+    @classmethod
+    def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
+        return cls(form, options) if form.curved and not form.integer.any() else None
+
+    def fresh(self) -> Self:
+        twin = copy.copy(self)
+        twin.solves = 0
+        return twin
+
+    def solve(self, costs: Floats) -> Optimum:
+        self.solves += 1
+        point = self._minimise(self.form.column_costs(costs))
+        return Optimum(costs.copy(), point.x, self.form.exposure_at(point.x), point)
+
+    def _minimise(self, column_costs: Floats) -> Point:
+        return self._interior.solve(column_costs, self.options)
+
+    def sensitivity(self, at: Optimum) -> Sensitivity:
+        form, point, tidy = self.form, at.state, self._tidy
+        bound_duals, row_duals = np.split(point.duals, [form.n_columns])
+        # The gradient as the duals give it, in which a free column has no reduced cost at all.
+        row_duals, reduced = tidy.restore_duals(row_duals, bound_duals + row_duals @ tidy.rows)
+        reduced[bound_duals == 0] = 0.0
+        return Sensitivity(row_duals, reduced, *self._ranges(at), point.cone_duals)
+
+    def _ranges(self, at: Optimum) -> tuple[Floats, Floats]:
+        """The solution stays while a cost's columns are all at bounds that keep their duals."""
+        entries = self.form.exposure.tocoo()
+        held = at.state.duals[entries.col]
+        movable = (self._tidy.lower < self._tidy.upper)[entries.col] & (entries.data != 0)
+        ranges = []
+        for direction in (-1, 1):
+            binding = movable & (direction * entries.data * held <= 0)
+            room = np.full(self.form.n_costs, np.inf)
+            np.minimum.at(room, entries.row[binding], np.abs(held[binding] / entries.data[binding]))
+            ranges.append(at.costs + direction * room)
+        return ranges[0], ranges[1]
+
+    def probe(self, at: Optimum, index: Ints, values: Floats) -> Floats:
+        low, high = self._ranges(at)
+        answers = at.y[index]
+        for k in np.flatnonzero((values < low[index]) | (values > high[index])):
+            self.restart(at)
+            answers[k] = self._solve_moved(at, index[k], values[k]).y[index[k]]
+        return answers
+
+    def slopes(self, at: Optimum) -> Floats:
+        return np.nan_to_num(KKT(self.form, at, self.sensitivity(at)).slopes())
+
+
+class Quadratic(Conic):
+    """Solves from the last active set. Where that fails, it polishes a cold solve instead."""
+
+    name = "qp"
+
+    def __init__(self, form: StandardForm, options: SolverOptions) -> None:
+        super().__init__(form, options)
+        self._active_set = ActiveSet(form, self._tidy)
+        x = np.clip(0.0, self._tidy.lower, self._tidy.upper)
+        self._cold = self._last = Point(x, np.zeros(len(x) + len(self._tidy.kept)))
+
+    @classmethod
+    def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
+        return super().detect(form, options) if form.cones is None else None
+
+    def fresh(self) -> Self:
+        twin = super().fresh()
+        twin._last = self._cold
+        return twin
+
+    def restart(self, start: Optimum) -> None:
+        self._last = start.state
+
+    def _minimise(self, column_costs: Floats) -> Point:
+        point = self._active_set.solve(column_costs, self._last)
+        if point is None:
+            rough = super()._minimise(column_costs)
+            point = self._active_set.solve(column_costs, rough) or rough
+        self._last = point
+        return point
