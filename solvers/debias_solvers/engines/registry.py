@@ -11,6 +11,9 @@ from debias_solvers.options import SolverOptions
 
 # Tried in order, and imported only when reached. "highs" skips the structured ones.
 STRUCTURED: tuple[str, ...] = (
+    "network.path:ShortestPath",
+    "network.assignment:Assignment",
+    "network.flow:MinCostFlow",
 )
 GENERAL: tuple[str, ...] = (
     "highs_lp:HighsLP",

@@ -59,20 +59,21 @@ class Network:
 
 
 class ArcSteps(NamedTuple):
-    """The flow on ``arc[k]`` shifts by ``change[k]`` once its cost has moved by ``distance[k]``.
+    """Answers to queries, each of which moves the cost of one arc in one direction.
 
-    The flow rises as the cost falls, and falls as it rises. An infinite change means that the
-    model is unbounded from there on.
+    The arc of ``query[k]`` gains or loses ``amount[k] > 0`` of flow once its cost has moved by
+    ``distance[k]``. An infinite amount means that the model is unbounded from there on.
     """
 
-    arc: Ints
+    query: Ints
     distance: Floats
-    change: Floats
+    amount: Floats
 
     @classmethod
     def join(cls, *parts: ArcSteps) -> ArcSteps:
-        arc, distance, change = map(np.concatenate, zip(*parts, strict=True))
-        return cls(arc, distance, change)
+        empty = np.empty(0, dtype=int), np.empty(0), np.empty(0)
+        query, distance, amount = map(np.concatenate, zip(empty, *parts, strict=True))
+        return cls(query, distance, amount)
 
 
 def offsets(node: Ints, n_nodes: int) -> Ints:
