@@ -249,8 +249,11 @@ def facility_location(m, n, seed=0):
     return Model(form, costs.ravel(), stderr.ravel(), written)
 
 
-def from_file(path, noise=0.1):
-    """An MPS file whose nonzero costs have standard errors of ``noise`` times their size."""
+def from_file(path, noise=0.1, cap=np.inf):
+    """An MPS file whose nonzero costs have standard errors of ``noise`` times their size.
+
+    ``cap`` bounds every column, for files that any noise would make unbounded.
+    """
     import highspy
 
     highs = highspy.Highs()
@@ -263,7 +266,7 @@ def from_file(path, noise=0.1):
         lp.row_lower_,
         lp.row_upper_,
         lp.col_lower_,
-        lp.col_upper_,
+        np.minimum(lp.col_upper_, cap),
         [int(kind) == 1 for kind in lp.integrality_] or False,
         exposure=sp.eye_array(lp.num_col_, format="csr")[costs != 0],
         constant=lp.offset_,

@@ -16,8 +16,8 @@ STRUCTURED: tuple[str, ...] = (
     "network.flow:MinCostFlow",
 )
 GENERAL: tuple[str, ...] = (
-    "highs_lp:HighsLP",
-    "highs_milp:HighsMILP",
+    "highs.lp:HighsLP",
+    "highs.milp:HighsMILP",
     "curved.engine:Quadratic",
     "curved.engine:Conic",
 )

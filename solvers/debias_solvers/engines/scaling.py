@@ -22,6 +22,12 @@ def typical(values: Floats) -> float:
     return float(max(np.partition(sizes, middle)[middle], sizes.max() * 1e-12))
 
 
+def objective_unit(costs: Floats) -> float:
+    """The typical cost, or less where most costs are penalties that would drown the others."""
+    sizes = np.abs(costs[costs != 0])
+    return min(typical(sizes), max(100 * sizes.min(), 1e-7 * sizes.max())) if len(sizes) else 1.0
+
+
 def equilibrate(form: StandardForm) -> tuple[Floats, Floats]:
     """Powers of two that multiply each row, and that serve as the unit of each column.
 

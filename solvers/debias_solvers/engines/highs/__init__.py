@@ -1,0 +1,1 @@
+"""The general engines, for any linear or mixed-integer linear form."""

@@ -1,0 +1,56 @@
+"""Says why a form has no optimum. Presolve in HiGHS confuses infeasible with unbounded."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from debias_solvers.arrays import Floats, Ints
+from debias_solvers.engines.highs.session import Session, Status
+from debias_solvers.engines.scaling import INFINITE
+from debias_solvers.errors import InfeasibleError, SolveError, UnboundedError
+
+NAMED = 8  # variables listed in a message
+
+
+def diagnose(session: Session, column_costs: Floats) -> SolveError:
+    """The error for a session that could not prove an optimum at these costs."""
+    ending = session.highs.modelStatusToString(session.highs.getModelStatus())
+    session.reset()
+    if session.attempt_cold() == Status.kInfeasible:  # the costs are now zero
+        return InfeasibleError(
+            "The model is infeasible: no decision satisfies all its constraints and bounds. "
+            "Relax or correct one of them."
+        )
+    ray = _ray(session, column_costs)
+    if len(ray):
+        names = ", ".join(session.form.column_name(j) for j in ray[:NAMED])
+        more = f" and {len(ray) - NAMED} more" if len(ray) > NAMED else ""
+        return UnboundedError(
+            f"The model is unbounded at these costs: the objective improves without limit "
+            f"along {names}{more}. Bound these variables, or keep the costs in their known "
+            "range with cost_bounds=(low, high)."
+        )
+    return SolveError(
+        f"HiGHS ended with status '{ending}', from cold too. Very large or very small "
+        "coefficients are the usual cause: change their units."
+    )
+
+
+def _ray(session: Session, column_costs: Floats) -> Ints:
+    """The columns of a feasible direction that lowers the objective for ever, if one exists."""
+    form, unit = session.form, session.column_unit
+    directions = replace(
+        form,
+        row_lower=np.where(form.row_lower > -INFINITE, 0, -np.inf),
+        row_upper=np.where(form.row_upper < INFINITE, 0, np.inf),
+        lower=np.where(form.lower > -INFINITE, 0, -unit),
+        upper=np.where(form.upper < INFINITE, 0, unit),
+        integer=np.zeros_like(form.integer),
+    )
+    search = Session(directions, session.options)
+    search.set_costs(column_costs)
+    if search.attempt() != Status.kOptimal or search.highs.getObjectiveValue() > -1e-10:
+        return np.empty(0, int)
+    return np.flatnonzero(np.abs(search.columns() / unit) > 1e-7)

@@ -1,0 +1,74 @@
+"""A short branch and bound on the warm relaxation, for forms whose relaxation is nearly exact.
+
+HiGHS starts each integer solve from nothing, which costs more than dozens of warm nodes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from debias_solvers.arrays import Floats
+from debias_solvers.engines.highs.session import Basis, Session, Status
+from debias_solvers.form import StandardForm
+from debias_solvers.options import SolverOptions
+
+NODES = 100  # to a search
+WHOLE = 1e-9  # distance from an integer
+TIE = 1e-10  # relative difference between objectives
+
+
+class Tree:
+    """``stalled`` is set once a search runs out of nodes, since the next would too."""
+
+    def __init__(self, form: StandardForm, options: SolverOptions) -> None:
+        self.session = Session(replace(form, integer=np.zeros_like(form.integer)), options)
+        self.integer = np.flatnonzero(form.integer)
+        self.bounds = np.array([form.lower, form.upper])[:, self.integer]
+        self.stalled = False
+
+    def restart(self, root: Basis | None, stalled: bool) -> None:
+        self.session.reset(root)
+        self.stalled = stalled
+
+    def relax(self, column_costs: Floats) -> Floats | None:
+        """An optimum of the relaxation, if it has one."""
+        self.session.set_costs(column_costs)
+        self.session.set_bounds(self.integer, *self.bounds)
+        return self.session.columns() if self.session.attempt() == Status.kOptimal else None
+
+    def search(self, column_costs: Floats, best: Floats | None) -> tuple[Floats | None, bool]:
+        """The best solution known after the search, and whether it is proven optimal."""
+        session, pending = self.session, [self.bounds]
+        session.set_costs(column_costs)
+        cutoff = np.inf if best is None else cutoff_below(column_costs, best)
+        for _ in range(NODES):
+            bounds = pending.pop()
+            session.set_bounds(self.integer, *bounds)
+            status = session.attempt()
+            if status not in (Status.kOptimal, Status.kInfeasible):
+                break
+            if status == Status.kOptimal and session.objective() < cutoff:
+                x = session.columns()
+                values = np.clip(x[self.integer], *bounds)
+                distance = np.abs(values - np.round(values))
+                if distance.max() <= WHOLE:
+                    best, cutoff = x, cutoff_below(column_costs, x)
+                else:
+                    # Settle the dearest doubts first, and dive toward the nearer integer.
+                    weight = np.abs(column_costs[self.integer]) + 1e-3 * session.cost_unit
+                    k = np.argmax(np.where(distance > WHOLE, distance * weight, -1))
+                    down, up = bounds.copy(), bounds.copy()
+                    down[1, k], up[0, k] = np.floor(values[k]), np.ceil(values[k])
+                    pending += [down, up] if values[k] % 1 > 0.5 else [up, down]
+            if not pending:
+                return best, best is not None
+        self.stalled = True
+        return best, False
+
+
+def cutoff_below(column_costs: Floats, x: Floats) -> float:
+    """An objective below this one beats ``x`` by more than rounding."""
+    terms = column_costs * x
+    return float(terms.sum() - TIE * np.abs(terms).sum())
