@@ -14,8 +14,9 @@ from debias_solvers.adapters.pyomo.components import Names
 from debias_solvers.adapters.pyomo.constraints import Constraints
 from debias_solvers.adapters.pyomo.costs import find_uncertain
 from debias_solvers.adapters.pyomo.expander import Expander
-from debias_solvers.adapters.pyomo.objective import Terms, expander_for, expose, split
-from debias_solvers.adapters.pyomo.quadratics import not_convex, square_root
+from debias_solvers.adapters.pyomo.objective import Terms, expose, split, symbols_of
+from debias_solvers.adapters.pyomo.quadratics import square_root
+from debias_solvers.adapters.pyomo.refusals import not_convex
 from debias_solvers.adapters.pyomo.structure import checked_objective
 from debias_solvers.arrays import Ints, Sparse
 from debias_solvers.form import StandardForm
@@ -29,9 +30,11 @@ def read(model: Any, uncertain: Any = None) -> Reading:
     """
     objective = checked_objective(model)
     items = find_uncertain(model, objective, uncertain)
-    expander = expander_for(items)
+    expander = Expander(*symbols_of(items))
     polynomial = expander.expand(objective.expr, objective)
-    constraints = Constraints(model, expander)
+    constraints = Constraints(expander)
+    constraints.shorten_squares(polynomial, sense_of(objective))
+    constraints.read(model)
     terms, blocks = expose(split(polynomial, expander, objective), items, objective)
     form, binding = assemble(model, objective, terms, constraints, expander)
     return Reading(form, blocks, binding)
@@ -42,9 +45,17 @@ def sense_of(objective: Any) -> Literal[1, -1]:
 
 
 def assemble(
-    model: Any, objective: Any, terms: Terms, constraints: Constraints, expander: Expander
+    model: Any,
+    objective: Any,
+    terms: Terms,
+    constraints: Constraints,
+    expander: Expander,
+    convex: bool = True,
 ) -> tuple[StandardForm, PyomoBinding]:
-    """The form and its binding, with the exposed columns first and in the order of their costs."""
+    """The form and its binding, with the exposed columns first and in the order of their costs.
+
+    ``convex=False`` lets a non-convex objective pass, for a solver that can take one.
+    """
     sense = sense_of(objective)
     met = np.r_[terms.exposure.indices, np.arange(len(expander.variables))]
     order = met[np.sort(np.unique(met, return_index=True)[1])]
@@ -54,7 +65,7 @@ def assemble(
     quadratic = None
     if terms.quadratic.nnz:
         quadratic = (sense * terms.quadratic[order][:, order]).tocsc().sorted_indices()
-        if square_root(quadratic) is None:
+        if convex and square_root(quadratic) is None:
             raise not_convex(objective)
     form = StandardForm(
         exposure=_renumbered(terms.exposure, position),
@@ -77,9 +88,8 @@ def assemble(
     for owner, cone in constraints.conic:
         conic.append((owner, start, cone.slopes))
         start += len(cone.offset)
-    fixed = list(expander.fixed.values())
     binding = PyomoBinding(
-        model, sense, variables, fixed, constraints.linear, conic, constraints.idle
+        model, sense, variables, expander.fixed, constraints.linear, conic, constraints.idle
     )
     return form, binding
 

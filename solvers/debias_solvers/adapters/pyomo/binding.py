@@ -10,14 +10,21 @@ from typing import Any
 import numpy as np
 from pyomo.core import Constraint, Var
 
-from debias_solvers.adapters.pyomo.components import entries_of, layout_of
-from debias_solvers.adapters.pyomo.expander import describe
+from debias_solvers.adapters.pyomo.components import (
+    as_component,
+    belongs_to,
+    describe,
+    entries_of,
+    layout_of,
+)
 from debias_solvers.arrays import Floats
 from debias_solvers.errors import DataError, ModelError
 
 
 class UnknownVariableError(DataError, KeyError):
     """Also a KeyError, so that ``in`` and ``get`` work on the values."""
+
+    __str__ = DataError.__str__
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +65,7 @@ class PyomoBinding:
         return {id(owner): k for k, owner in enumerate(owners)}
 
     def _decision(self, x: Floats) -> Floats:
-        return np.r_[x[: len(self.variables)], [value for _, value in self.fixed]] + 0.0
+        return np.append(x[: len(self.variables)], [value for _, value in self.fixed]) + 0.0
 
     def values(self, x: Floats) -> Mapping[Any, Any]:
         return _Values(self, self._decision(x))
@@ -85,6 +92,7 @@ class PyomoBinding:
         self, constraint: Any, row_duals: Floats, reduced_costs: Floats, cone_duals: Floats | None
     ) -> Any:
         """The change of the user's objective per unit of the bound, as in a ``dual`` Suffix."""
+        constraint = as_component(constraint)
         if getattr(constraint, "ctype", None) is not Constraint:
             raise DataError(
                 f"dual() takes a Constraint of the model, not a {type(constraint).__name__}."
@@ -111,9 +119,9 @@ class _Values(Mapping[Any, Any]):
     decision: Floats
 
     def __getitem__(self, variable: Any) -> Any:
-        if getattr(variable, "ctype", None) is not Var or (
-            variable.model() is not self.binding.model.model()
-        ):
+        variable = as_component(variable)
+        is_variable = getattr(variable, "ctype", None) is Var
+        if not (is_variable and belongs_to(variable, self.binding.model)):
             raise UnknownVariableError(
                 f"'{variable}' is not a Var of this model. Pass the Var itself: values[model.x]."
             )
@@ -129,7 +137,8 @@ class _Values(Mapping[Any, Any]):
 
     def __iter__(self) -> Iterator[Any]:
         owners = (variable.parent_component() for variable in self.binding._decided)
-        return iter({id(owner): owner for owner in owners}.values())
+        distinct = {id(owner): owner for owner in owners if owner is not None}.values()
+        return (owner for owner in distinct if belongs_to(owner, self.binding.model))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from debias_solvers.adapters.pyomo.expander import Expander, describe
+from debias_solvers.adapters.pyomo.components import describe
+from debias_solvers.adapters.pyomo.expander import Expander
+from debias_solvers.adapters.pyomo.refusals import cost_outside_objective
 from debias_solvers.arrays import Bools, Floats
 from debias_solvers.errors import InfeasibleError, ModelError
 
 
-def cost_outside_objective(cost: Any, owner: Any) -> ModelError:
-    return ModelError(
-        f"The uncertain '{cost.name}' also stands in {describe(owner)}, but constraints and bounds "
-        "must be certain. Give that component a Param of its own, or pass the variable as "
-        "uncertain= to treat only the objective's coefficients as uncertain."
-    )
-
-
 def limits(expander: Expander, bounds: list[Any], owners: Sequence[Any], absent: float) -> Floats:
     """Evaluate one side's bounds of variables or constraints. None becomes ``absent``."""
-    if not set(map(type, bounds)) <= {int, float, type(None)}:
-        bounds = [_limit(expander, *pair) for pair in zip(bounds, owners, strict=True)]
+    if not set(map(type, bounds)) <= {int, float, np.float64, type(None)}:
+        # Many bounds are often one Param.
+        distinct = dict(zip(map(id, bounds), range(len(bounds)), strict=True))
+        numbers = {key: _limit(expander, bounds[k], owners[k]) for key, k in distinct.items()}
+        bounds = [numbers[id(bound)] for bound in bounds]
     values = np.array([absent if bound is None else bound for bound in bounds], dtype=float)
-    for k in np.flatnonzero(np.isnan(values) | (values == -absent)):
+    for k in np.flatnonzero(np.isnan(values) | (values == -absent)).tolist():
         raise ModelError(
             f"{describe(owners[k])} has the bound {values[k]}. Use a number, or None for no bound."
         )
@@ -33,8 +30,8 @@ def limits(expander: Expander, bounds: list[Any], owners: Sequence[Any], absent:
 
 
 def _limit(expander: Expander, bound: Any, owner: Any) -> Any:
-    if not hasattr(bound, "is_expression_type"):
-        return bound
+    if bound is None:
+        return None
     polynomial = expander.expand(bound, owner)
     if (cost := expander.first_cost(polynomial)) is not None:
         raise cost_outside_objective(cost, owner)

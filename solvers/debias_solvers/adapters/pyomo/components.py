@@ -6,7 +6,32 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from pyomo.core import Reference
+from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
+
+from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
+
+
+def describe(component: Any) -> str:
+    return f"{component.ctype.__name__} '{component.name}'"
+
+
+def as_component(thing: Any) -> Any:
+    """A slice, such as ``model.plant[:].cost``, as a component that belongs to no model."""
+    if not isinstance(thing, IndexedComponent_slice):
+        return thing
+    try:
+        view = Reference(thing)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise DataError(f"The slice {thing} cannot be read ({error}). Check its names.") from error
+    view._name = str(thing)
+    return view
+
+
+def belongs_to(component: Any, model: Any) -> bool:
+    parts = component.values() if component.is_indexed() and component.is_reference() else ()
+    return all(part.model() is model.model() for part in list(parts) or [component])
 
 
 def layout_of(component: Any) -> Layout:

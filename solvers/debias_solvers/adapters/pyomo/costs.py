@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 from pyomo.core import Param, Var
 from pyomo.core.base.initializer import Initializer
+from pyomo.core.expr import MonomialTermExpression
 
 from debias_solvers.adapters.base import CostBlock, default_uncertain, listing
-from debias_solvers.adapters.pyomo.components import entries_of, layout_of
-from debias_solvers.adapters.pyomo.expander import describe
+from debias_solvers.adapters.pyomo.components import (
+    as_component,
+    belongs_to,
+    describe,
+    entries_of,
+    layout_of,
+)
 from debias_solvers.errors import ModelError
 from debias_solvers.layout import Layout
 
@@ -47,7 +53,9 @@ class Uncertain:
                 f"The uncertain {describe(param)} holds something that is not a number ({error}). "
                 "Give it numbers only."
             ) from error
-        low, high = param.domain.bounds()
+        # A Reference has no domain of its own.
+        declared = self.entries[0].parent_component() if param.is_reference() else param
+        low, high = declared.domain.bounds()
         return CostBlock(
             self.layout,
             held,
@@ -61,7 +69,13 @@ def find_uncertain(model: Any, objective: Any, uncertain: Any) -> list[Uncertain
     if uncertain is None:
         uncertain = _only_candidate(objective)
     found = []
-    for component in uncertain if isinstance(uncertain, list | tuple) else [uncertain]:
+    for given in uncertain if isinstance(uncertain, list | tuple) else [uncertain]:
+        component = as_component(given)
+        if getattr(component, "ctype", None) not in (Param, Var) or not hasattr(component, "model"):
+            raise ModelError(
+                "uncertain= takes a mutable Param or a Var of the model, not a "
+                f"{type(given).__name__}. {_advice(objective)}"
+            )
         _check(model, objective, component)
         layout = layout_of(component)
         if not layout.size:
@@ -85,18 +99,12 @@ def not_in_objective(component: Any, objective: Any) -> ModelError:
 
 
 def _check(model: Any, objective: Any, component: Any) -> None:
-    kind = getattr(component, "ctype", None)
-    if kind not in (Param, Var) or not hasattr(component, "parent_component"):
-        raise ModelError(
-            f"uncertain= takes a mutable Param or a Var of the model, not a "
-            f"{type(component).__name__}. {_advice(objective)}"
-        )
-    if component.model() is not model.model():
+    if not belongs_to(component, model):
         raise ModelError(
             f"{describe(component)} belongs to another model, such as the AbstractModel or the "
             "original of a clone. Pass the component of the model that is being solved."
         )
-    if kind is Param and not component.parent_component().mutable:
+    if component.ctype is Param and not component.parent_component().mutable:
         raise ModelError(
             f"{describe(component)} is immutable, so the objective holds only its numbers. Declare "
             f"it with mutable=True, or name the variable that it multiplies. {_advice(objective)}"
@@ -110,7 +118,9 @@ def candidates(objective: Any) -> tuple[list[Any], list[Any]]:
     while level:
         below = []
         for node in level:
-            if hasattr(node, "args"):
+            if type(node) is MonomialTermExpression:
+                below += node.args
+            elif hasattr(node, "args"):
                 if node.is_named_expression_type():
                     if id(node) in named:
                         continue

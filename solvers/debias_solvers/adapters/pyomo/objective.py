@@ -9,10 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from debias_solvers.adapters.base import CostBlock
+from debias_solvers.adapters.pyomo.components import describe
 from debias_solvers.adapters.pyomo.costs import Uncertain, candidates, not_in_objective
-from debias_solvers.adapters.pyomo.expander import Expander, describe
+from debias_solvers.adapters.pyomo.expander import Expander
 from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial, cost_symbol
-from debias_solvers.adapters.pyomo.quadratics import hessian, not_finite, quadratic_terms
+from debias_solvers.adapters.pyomo.quadratics import hessian, quadratic_terms
+from debias_solvers.adapters.pyomo.refusals import not_finite
 from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.errors import ModelError
 
@@ -68,10 +70,11 @@ def split(polynomial: Polynomial, expander: Expander, owner: Any) -> Terms:
     )
 
 
-def expander_for(uncertain: list[Uncertain], kind: type[Expander] = Expander) -> Expander:
-    return kind(
-        costs=[entry for item in uncertain if item.is_param for entry in item.entries],
-        exposed=[entry for item in uncertain if not item.is_param for entry in item.entries],
+def symbols_of(uncertain: list[Uncertain]) -> tuple[list[Any], list[Any]]:
+    """The expander's costs and exposed variables."""
+    return (
+        [entry for item in uncertain if item.is_param for entry in item.entries],
+        [entry for item in uncertain if not item.is_param for entry in item.entries],
     )
 
 

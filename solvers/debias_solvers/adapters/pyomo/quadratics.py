@@ -1,8 +1,7 @@
-"""Polynomials as sparse matrices, the test of convexity, and convex constraints as cones."""
+"""Quadratic terms as sparse matrices, the test of convexity, and convex constraints as cones."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -10,39 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from debias_solvers.adapters.pyomo.expander import OWN_SOLVER, describe
-from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial
+from debias_solvers.adapters.pyomo.polynomials import MAX_TERMS, ONE, Polynomial
+from debias_solvers.adapters.pyomo.refusals import not_convex, not_finite, too_long
 from debias_solvers.arrays import Floats, Ints, Sparse
-from debias_solvers.errors import ModelError, SizeError
 
-MAX_QUADRATIC_ENTRIES = 50_000_000
 # An eigenvalue above minus this, in a matrix scaled to a unit diagonal, is rounding error.
 ROUNDING = 1e-9
-
-
-def not_convex(owner: Any) -> ModelError:
-    return ModelError(
-        f"{describe(owner)} is not convex. Quadratic terms must be convex when minimised or "
-        "bounded above, concave when maximised or bounded below, and stand in no equality. Check "
-        f"their signs and that a covariance is positive semidefinite, or {OWN_SOLVER}."
-    )
-
-
-def not_finite(owner: Any) -> ModelError:
-    return ModelError(
-        f"{describe(owner)} has a coefficient that is NaN or infinite. Correct the data behind it."
-    )
-
-
-def affine_rows(rows: Sequence[Polynomial], n_symbols: int) -> tuple[Sparse, Floats]:
-    """The matrix, with no stored zeros, and the constants of affine polynomials in columns."""
-    starts = np.cumsum([0, *(len(row.symbols) for row in rows)])
-    symbols = np.fromiter(chain.from_iterable(row.symbols for row in rows), np.int64, starts[-1])
-    values = np.fromiter(chain.from_iterable(row.coefficients for row in rows), float, starts[-1])
-    matrix = sparse.csr_array((values, symbols, starts), shape=(len(rows), n_symbols))
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    return matrix, np.array([row.constant for row in rows], dtype=float)
 
 
 def quadratic_terms(polynomial: Polynomial, owner: Any) -> tuple[Ints, Ints, Floats]:
@@ -55,12 +27,8 @@ def quadratic_terms(polynomial: Polynomial, owner: Any) -> tuple[Ints, Ints, Flo
         symbols, values = zip(*(base.homogeneous() for base in bases), strict=True)
         sizes = np.array(list(map(len, symbols)))
         used, local = np.unique(list(chain.from_iterable(symbols)), return_inverse=True)
-        if min(sizes @ sizes, len(used) ** 2) > MAX_QUADRATIC_ENTRIES:
-            raise SizeError(
-                f"The squares in {describe(owner)} multiply out to more than "
-                f"{MAX_QUADRATIC_ENTRIES:,} terms. Set a new variable equal to each long sum, and "
-                "square that."
-            )
+        if min(sizes @ sizes, len(used) ** 2) > MAX_TERMS:
+            raise too_long(owner)
         factor = sparse.csr_array(
             (list(chain.from_iterable(values)), local, np.r_[0, sizes.cumsum()]), dtype=float
         )

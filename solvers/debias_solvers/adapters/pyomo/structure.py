@@ -8,7 +8,8 @@ from pyomo.core import Block, Constraint, Objective, Suffix
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
 
-from debias_solvers.adapters.pyomo.expander import OWN_SOLVER, describe
+from debias_solvers.adapters.pyomo.components import describe
+from debias_solvers.adapters.pyomo.refusals import OWN_SOLVER
 from debias_solvers.errors import ModelError
 
 
@@ -42,10 +43,10 @@ def checked_objective(model: Any, allow_sos: bool = False) -> Any:
     for component in model.component_objects(active=True):
         kind = component.ctype.__name__
         if component.ctype is Suffix and component.local_name == "sosno" and len(component):
-            kind = "SOSConstraint"
-        elif component.ctype in (Block, Constraint, Objective, Suffix):
+            raise ModelError(f"{describe(component)} declares SOS constraints. Use SOSConstraint.")
+        if component.ctype in (Block, Constraint, Objective, Suffix):
             continue
-        elif isinstance(component, ActiveComponent):
+        if isinstance(component, ActiveComponent):
             if not any(part.active for part in component.values()):
                 continue
         elif kind not in _FIXES:
