@@ -23,15 +23,23 @@ def as_component(thing: Any) -> Any:
         return thing
     try:
         view = Reference(thing)
+        view._name = declaration(view).local_name
     except (AttributeError, LookupError, TypeError) as error:
-        raise DataError(f"The slice {thing} cannot be read ({error}). Check its names.") from error
-    view._name = str(thing)
+        raise DataError(
+            f"The slice {thing} does not select variables, mutable Params or constraints "
+            f"({error}). Check its names."
+        ) from error
     return view
 
 
+def declaration(component: Any) -> Any:
+    """The declared component behind an entry, or behind the first entry of a Reference."""
+    is_view = component.is_reference() and component.is_indexed()
+    return (next(iter(component.values()), component) if is_view else component).parent_component()
+
+
 def belongs_to(component: Any, model: Any) -> bool:
-    parts = component.values() if component.is_indexed() and component.is_reference() else ()
-    return all(part.model() is model.model() for part in list(parts) or [component])
+    return declaration(component).model() is model.model()
 
 
 def layout_of(component: Any) -> Layout:

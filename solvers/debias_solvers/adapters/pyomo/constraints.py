@@ -52,6 +52,8 @@ class Constraints:
                 self._add_quadratic(owner, low, terms.split_off(self._starts[-1]), high)
             else:
                 self._end_row(owner, low, high)
+        if not self._expander.variables:
+            self._expander.auxiliary()  # every variable is fixed, and solvers need a column
         self._gather()
 
     def shorten_squares(self, polynomial: Polynomial, side: int) -> None:
@@ -95,11 +97,11 @@ class Constraints:
 
     def _gather(self) -> None:
         owners, constants = self._owners, np.array(self._constants, dtype=float)
+        rows = self._matrix()
+        for k in np.flatnonzero(~np.isfinite(abs(rows).sum(axis=1) + abs(constants))):
+            raise not_finite(owners[k])
         lower = limits(self._expander, self._lows, owners, -np.inf) - constants
         upper = limits(self._expander, self._highs, owners, np.inf) - constants
-        rows = self._matrix()
-        for k in np.flatnonzero(~np.isfinite(abs(rows).sum(axis=1) + constants)):
-            raise not_finite(owners[k])
         for k in np.flatnonzero(lower > upper + FEASIBILITY):
             raise InfeasibleError(
                 f"The model is infeasible: the lower bound of {describe(owners[k])} is above its "

@@ -14,6 +14,7 @@ from debias_solvers.adapters.base import CostBlock, default_uncertain, listing
 from debias_solvers.adapters.pyomo.components import (
     as_component,
     belongs_to,
+    declaration,
     describe,
     entries_of,
     layout_of,
@@ -36,7 +37,7 @@ class Uncertain:
 
     def param_block(self) -> CostBlock:
         """The values that the Param holds, and the range of its declared domain."""
-        param = self.component.parent_component()
+        param = declaration(self.component)
         values = [None if entry is None else entry._value for entry in self.entries]
         if self.layout.labels is not None and None in values:
             default = Initializer(param.default())
@@ -53,9 +54,7 @@ class Uncertain:
                 f"The uncertain {describe(param)} holds something that is not a number ({error}). "
                 "Give it numbers only."
             ) from error
-        # A Reference has no domain of its own.
-        declared = self.entries[0].parent_component() if param.is_reference() else param
-        low, high = declared.domain.bounds()
+        low, high = param.domain.bounds()
         return CostBlock(
             self.layout,
             held,
@@ -104,7 +103,7 @@ def _check(model: Any, objective: Any, component: Any) -> None:
             f"{describe(component)} belongs to another model, such as the AbstractModel or the "
             "original of a clone. Pass the component of the model that is being solved."
         )
-    if component.ctype is Param and not component.parent_component().mutable:
+    if component.ctype is Param and not declaration(component).mutable:
         raise ModelError(
             f"{describe(component)} is immutable, so the objective holds only its numbers. Declare "
             f"it with mutable=True, or name the variable that it multiplies. {_advice(objective)}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pyomo.core import Var
+from pyomo.core import Param, Var
+from pyomo.core.base.param import ParamData
 
 from debias_solvers.adapters.pyomo.components import describe
 from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial, cost_symbol
@@ -69,8 +70,9 @@ class Leaves:
             return None
         if node.is_variable_type():
             return self._numbers[key] if self._meet(node) is None else None
-        value = node(exception=False)
-        if value is None:
+        # Calling a Param that has no value would add an entry to it.
+        value = node._value if isinstance(node, ParamData) else node()
+        if value is None or value is Param.NoValue:
             raise ModelError(
                 f"Param '{node.name}' in {describe(self._owner)} has no value. Set it, or give "
                 "the Param a default."

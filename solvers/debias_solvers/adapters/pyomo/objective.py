@@ -41,7 +41,7 @@ def split(polynomial: Polynomial, expander: Expander, owner: Any) -> Terms:
     low, high, weights = quadratic_terms(polynomial, owner)
     symbols = np.array(polynomial.symbols, dtype=np.int64)
     coefficients = np.array(polynomial.coefficients, dtype=float)
-    if not np.isfinite(weights.sum() + coefficients.sum() + polynomial.constant):
+    if not np.isfinite(np.r_[weights, coefficients, polynomial.constant]).all():
         raise not_finite(owner)
     for k in np.flatnonzero((high < ONE) & (weights != 0)):
         one, other = (expander.costs[cost_symbol(s)].name for s in (low[k], high[k]))

@@ -22,7 +22,7 @@ _FIXES = {
     "SOSConstraint": _SOS,
     "Disjunct": _transform("gdp.bigm"),
     "Disjunction": _transform("gdp.bigm"),
-    "LogicalConstraint": _transform("core.logical_to_linear"),
+    "LogicalConstraint": _transform("contrib.logical_to_disjunctive"),
     "Complementarity": _transform("mpec.simple_disjunction"),
     "Arc": _transform("network.expand_arcs"),
     "DerivativeVar": _transform("dae.finite_difference"),
