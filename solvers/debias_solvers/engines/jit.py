@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -59,6 +60,8 @@ class Kernel(Generic[Arguments, Answer]):
             while _unregistered:
                 numba.extending.register_jitable(error_model="numpy")(_unregistered.pop())
             if self._compiled is None:
-                jit = numba.njit(cache=True, nogil=True, error_model="numpy")
-                self._compiled = jit(self._function)
+                compiled = numba.njit(nogil=True, error_model="numpy")(self._function)
+                with suppress(RuntimeError):  # raised where no folder is writable
+                    compiled.enable_caching()
+                self._compiled = compiled
             return self._compiled

@@ -20,7 +20,7 @@ from debias_solvers.form import StandardForm
 Finding = TypeVar("Finding")
 
 ROUNDING = 1e-12  # relative difference that scaling a row or summing its data can leave
-_INTEGER_SLACK = 1e-9
+INTEGER_SLACK = 1e-9  # a bound this near to a whole number admits it
 _ROUNDS = 2  # a singleton row can fix a column, which can leave another row a singleton
 
 
@@ -95,8 +95,8 @@ def presolve(form: StandardForm) -> Presolved | None:
     singletons: list[_Source] = []
     for remaining in range(_ROUNDS, -1, -1):
         if form.integer.any():
-            np.copyto(lower, np.ceil(lower - _INTEGER_SLACK) + 0.0, where=form.integer)
-            np.copyto(upper, np.floor(upper + _INTEGER_SLACK), where=form.integer)
+            np.copyto(lower, np.ceil(lower - INTEGER_SLACK) + 0.0, where=form.integer)
+            np.copyto(upper, np.floor(upper + INTEGER_SLACK), where=form.integer)
         if not _reconcile(lower, upper):
             return None
         rows = _substitute(rows, row_lower, row_upper, lower == upper, lower)

@@ -33,6 +33,7 @@ class Assignment(NetworkEngine[Table]):
             arc[table.cell[best]] = best
         else:
             flat[table.cell] = costs
+        flat[table.closed] = np.inf
         matrix = cheapest.take(table.columns, axis=1)
         if table.spare_rows:
             spare = np.where(table.optional, 0.0, np.inf)
@@ -76,7 +77,8 @@ class Assignment(NetworkEngine[Table]):
 
 def _potentials(graph: Residual, n: int) -> Floats:
     """Distances from everywhere, by Bellman and Ford. A tie can round to a negative cycle."""
-    start, end, length = (array[graph.room > 0] for array in graph[:3])
+    usable = graph.room > 0
+    start, end, length = graph.start[usable], graph.end[usable], graph.length[usable]
     potential, lowered = np.zeros(n), np.ones(n, dtype=bool)
     for _ in range(n):
         edges = np.flatnonzero(lowered[start])

@@ -23,6 +23,9 @@ from debias_solvers.options import SolverOptions
 Plan = TypeVar("Plan")
 Answer = TypeVar("Answer")
 
+_THREADED_ARCS = 5_000  # with fewer, most of a solve is spent in Python
+_SHORT = 1 - 1e-10  # a step at the very end of a move is a tie, which rounding must not decide
+
 
 def planner(plan: Callable[[Network], Plan | None]) -> Callable[[StandardForm], Plan | None]:
     """Apply ``plan`` to a form's network, once for all the engines of that form."""
@@ -47,7 +50,6 @@ class NetworkEngine(Engine, Generic[Plan]):
     A subclass gives ``_plan_for``, ``_optimise`` and ``_arc_steps``.
     """
 
-    releases_gil = True
     _plan_for: Callable[[StandardForm], Plan | None]
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
@@ -55,11 +57,12 @@ class NetworkEngine(Engine, Generic[Plan]):
         network, plan = find_network(form), self._plan_for(form)
         assert network is not None and plan is not None, "build it through detect"
         self.network, self.plan = network, plan
+        self.releases_gil = network.n_arcs >= _THREADED_ARCS
         self._backup: Engine | None = None
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
-        return None if cls._plan_for(form) is None else cls(form, options)  # type: ignore[misc]
+        return None if cls._plan_for(form) is None else cls(form, options)
 
     @abstractmethod
     def _optimise(self, costs: Floats) -> tuple[Floats, Any] | None:
@@ -128,7 +131,8 @@ class NetworkEngine(Engine, Generic[Plan]):
         rest = Steps.collect([])
         if len(unsure):
             rest = super().breakpoints(at, *np.where(searched, [low, high], at.costs))
-        query, distance, amount = (part[~searched[index[steps.query]]] for part in steps)
+        known = ~searched[index[steps.query]]
+        query, distance, amount = steps.query[known], steps.distance[known], steps.amount[known]
         return Steps(
             np.r_[index[query], rest.index],
             np.r_[at.costs[index[query]] + np.copysign(distance, moves[query]), rest.cost],
@@ -150,7 +154,7 @@ class NetworkEngine(Engine, Generic[Plan]):
         rate = entries.data * count
         arcs = entries.indices.astype(np.int64)
         entry, distance, amount = self._arc_steps(
-            at.state, self._arc_costs(at.costs), arcs, moves[query] * rate
+            at.state, self._arc_costs(at.costs), arcs, moves[query] * rate * _SHORT
         )
         size = np.abs(rate[entry])
         unsure = np.unique(query[entry[(count[entry] > 1) | np.isinf(amount)]])

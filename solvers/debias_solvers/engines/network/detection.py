@@ -10,7 +10,13 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.engines.network.graph import Network, climb
-from debias_solvers.engines.presolve import ROUNDING, Presolved, once_per_form, presolve
+from debias_solvers.engines.presolve import (
+    INTEGER_SLACK,
+    ROUNDING,
+    Presolved,
+    once_per_form,
+    presolve,
+)
 from debias_solvers.engines.registry import build_engine
 from debias_solvers.engines.scaling import INFINITE
 from debias_solvers.errors import SolveError
@@ -18,7 +24,7 @@ from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 _SPARE_ROWS = 3  # rows outside the network that are tested for redundancy, at two solves each
-_FARTHEST_ANCHOR = 1e6  # counting flow from a bound farther below zero would lose digits
+_SPREAD = 1e10  # of all supplies to the smallest amount, beyond which rounding would blur it
 
 
 @once_per_form
@@ -88,13 +94,17 @@ def _build(tidy: Presolved, keep: Bools, integer: Bools) -> Network | None:
 
     # A scaled row's activity is the flow on an arc from the outside to its node.
     outside = len(scale)
-    limits = _snap(np.sort([_real(tidy.row_lower[keep]), _real(tidy.row_upper[keep])] * scale, 0))
-    lower = np.r_[_real(tidy.lower[column]) * size, limits[0]]
-    upper = np.r_[_real(tidy.upper[column]) * size, limits[1]]
+    bounds = _real(np.array([tidy.lower[column], tidy.upper[column]])) * size
+    limits = _real(np.array([tidy.row_lower[keep], tidy.row_upper[keep]]))
+    limits = _snap(np.sort(limits * scale, axis=0))
+    for side in (0, 1):
+        implied = _outflow(tail, head, bounds[side], bounds[1 - side], outside + 1)[:-1]
+        limits[side] = np.where(np.isinf(limits[side]), implied, limits[side])
+    lower, upper = np.concatenate([bounds, limits], axis=1)
     tail, head = np.r_[tail, np.full(outside, outside)], np.r_[head, np.arange(outside)]
     if integer[column].any():
         # The matrix is totally unimodular, so whole bounds make every vertex whole.
-        whole = np.ceil(lower), np.floor(upper)
+        whole = np.ceil(lower - INTEGER_SLACK), np.floor(upper + INTEGER_SLACK)
         exact = np.array_equal(whole, (lower, upper))
         if (size != 1).any() or not (exact or integer[column].all()):
             return None
@@ -103,10 +113,11 @@ def _build(tidy: Presolved, keep: Bools, integer: Bools) -> Network | None:
     # Flow counts from the bound nearer to zero, which turns an arc round if that is the upper one.
     turned = np.abs(upper) < np.abs(lower)
     start, capacity = np.where(turned, upper, lower), upper - lower
-    far = (lower < -_FARTHEST_ANCHOR) & (upper > _FARTHEST_ANCHOR)
-    if far.any() or (capacity < 0).any():
+    sizes = np.r_[np.abs(start), capacity]
+    spread = np.abs(start).sum() > _SPREAD * sizes[sizes > ROUNDING].min(initial=INFINITE)
+    if spread or (capacity < 0).any():
         return None
-    supply = np.bincount(head, start, outside + 1) - np.bincount(tail, start, outside + 1)
+    supply = -_outflow(tail, head, start, start, outside + 1)
     tail, head = np.where(turned, [head, tail], [tail, head])
     turned = turned[: len(column)]
     anchor = tidy.lower.copy()
@@ -114,6 +125,10 @@ def _build(tidy: Presolved, keep: Bools, integer: Bools) -> Network | None:
     arcs = np.r_[np.ones(len(column), dtype=bool), capacity[len(column) :] > 0]
     unit = np.where(turned, -1, 1) / size
     return Network(tail[arcs], head[arcs], capacity[arcs], supply, column, unit, anchor)
+
+
+def _outflow(tail: Ints, head: Ints, leaving: Floats, arriving: Floats, n_nodes: int) -> Floats:
+    return np.asarray(np.bincount(tail, leaving, n_nodes) - np.bincount(head, arriving, n_nodes))
 
 
 def _incidence(rows: Sparse, column: Ints) -> tuple[Floats, Ints, Ints, Floats] | None:

@@ -39,7 +39,7 @@ class Network:
     @cached_property
     def rounding(self) -> float:
         """An amount of flow that rounding alone can leave."""
-        return 1e-14 * float(np.abs(self.supply).sum())
+        return 1e-15 * float(np.abs(self.supply).sum())
 
     @cached_property
     def _flows_are_columns(self) -> bool:

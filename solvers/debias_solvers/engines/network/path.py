@@ -81,7 +81,8 @@ class ShortestPath(NetworkEngine[Trip]):
     def _arc_steps(self, state: Ints, costs: Floats, arcs: Ints, moves: Floats) -> ArcSteps:
         trip, path, n = self.plan, state, self.network.n_nodes
         since, came_by, _ = trip.forward.search(costs, trip.source)
-        until, goes_by, _ = (a[::-1] for a in trip.backward.search(costs, n - 1 - trip.sink))
+        until, goes_by, _ = trip.backward.search(costs, n - 1 - trip.sink)
+        until, goes_by = until[::-1], goes_by[::-1]
         # How much longer than the optimum the best route over each arc is.
         detour = np.maximum(since[trip.tail] + costs + until[trip.head] - since[trip.sink], 0.0)
         detour[path] = np.inf
@@ -127,7 +128,8 @@ def _meeting_points(path: Ints, via: Ints, far_end: Ints) -> Ints:
 
 def _least_over_spans(start: Ints, stop: Ints, values: Floats, n: int) -> Floats:
     """For each k below n, the least of the values with ``start <= k < stop``."""
-    start, stop, values = (array[start < stop] for array in (start, stop, values))
+    spans = start < stop
+    start, stop, values = start[spans], stop[spans], values[spans]
     # Two blocks whose length is a power of two cover a span. Each block passes to its halves.
     level = np.log2(stop - start).astype(int)
     least = np.full((level.max(initial=0) + 1, n), np.inf)

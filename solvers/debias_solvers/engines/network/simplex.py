@@ -56,8 +56,8 @@ def optimise(network: Network, costs: Floats, tree: Tree, penalty: float = 0.0) 
     link_cost = np.where(tree.link < m, costs.take(tree.link, mode="clip"), penalty)
     rise = np.where(tree.upward, -link_cost, link_cost)
     potential = np.zeros(n + 1)
-    arcs = network.tail, network.head, network.capacity, costs
-    solved = _pivot(4 * m + 20 * n, *arcs, *tree, rise, potential)
+    arrays = (network.tail, network.head, network.capacity, costs, *tree, rise, potential)
+    solved = _pivot(4 * m + 20 * n, *arrays)
     return potential[:n] if solved else None
 
 
