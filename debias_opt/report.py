@@ -1,0 +1,109 @@
+"""Turns a selection back into the user's sense, shapes and words."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from debias_opt.results import Candidate, Result, Stats
+from debias_opt.selection import Selection
+from debias_opt.task import Task
+from debias_solvers.adapters.base import Binding
+from debias_solvers.arrays import Floats
+from debias_solvers.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class _Decision:
+    binding: Binding
+    x: Floats
+
+    def values(self) -> Mapping[Any, Any]:
+        return self.binding.values(self.x)
+
+    def load(self) -> None:
+        self.binding.load(self.x)
+
+
+def report(selection: Selection, started: float, *, compare: bool) -> Result:
+    task, chosen = selection.task, selection.chosen
+    plan, sense, setting = selection.plans[chosen], task.form.sense, task.setting
+    exposures = [
+        layout.restore(plan.optimum.y[block] + 0.0)
+        for layout, block in zip(setting.layouts, setting.blocks, strict=True)
+    ]
+    return Result(
+        value=sense * selection.value + 0.0,
+        in_sample=sense * plan.in_sample + 0.0,
+        stderr=selection.stderr(chosen),
+        x=exposures if setting.listed or len(exposures) > 1 else exposures[0],
+        policy=plan.policy,
+        method=selection.method,
+        maximize=sense == -1,
+        decision=_Decision(task.solver.binding, plan.optimum.x),
+        candidates=tuple(_candidates(selection)) if compare else (),
+        baseline="SAA()" if compare else None,
+        notes=tuple(_notes(task)),
+        shares=partial(_series, setting.layouts, sense * selection.scores[chosen].shares),
+        stats=Stats(plan.engine.name, task.solves, time.perf_counter() - started),
+    )
+
+
+def candidate_names(selection: Selection) -> list[str]:
+    """Policies that print alike are numbered."""
+    names = [str(selection.plans[k].policy) for k in selection.candidates]
+    totals, seen = Counter(names), Counter[str]()
+    for position, name in enumerate(names):
+        seen[name] += 1
+        if totals[name] > 1:
+            names[position] = f"{name} #{seen[name]}"
+    return names
+
+
+def _candidates(selection: Selection) -> Iterator[Candidate]:
+    sense, plain = selection.task.form.sense, selection.scores[0].value
+    for k, name in zip(selection.candidates, candidate_names(selection), strict=True):
+        value, stderr = selection.scores[k].value, selection.gain_stderr(k)
+        gain = plain - value if abs(plain - value) > 1e-12 * abs(plain) else 0.0
+        in_sample = sense * selection.plans[k].in_sample
+        yield Candidate(name, in_sample, sense * value, gain, stderr, k == selection.chosen)
+
+
+def _series(layouts: Sequence[Layout], values: Floats) -> Any:
+    import pandas as pd
+
+    if len(layouts) == 1:
+        return pd.Series(values, index=layouts[0].index)
+    keys = [(layout.name, label) for layout in layouts for label in layout.index]
+    return pd.Series(values, index=pd.MultiIndex.from_tuples(keys))
+
+
+def _notes(task: Task) -> Iterator[str]:
+    noise, costs = task.noise, task.unit * task.estimate
+    reach = 6 * np.abs(task.unit) * np.sqrt(noise.evidence.variance)  # as far as a copy goes
+    if (costs - reach < task.low).any() or (costs + reach > task.high).any():
+        low, high = sorted(task.form.sense * end + 0.0 for end in (task.low.min(), task.high.max()))
+        within = f"[{low:g}, {high:g}]" if np.isfinite([low, high]).any() else "their range"
+        yield (
+            f"Plug-in costs are clipped to {within}, also when they are perturbed. "
+            "Set another range with cost_bounds."
+        )
+    if task.form.curved:
+        yield "The model's constraints and risk terms are taken as exact; only its costs are noisy."
+    if task.setting.self_informed:
+        yield (
+            "The standard errors appear to be computed from the estimates themselves. Scores of "
+            "policies that use them are then too good, so those are not chosen. Pass the raw "
+            "data as counts= or samples= to do better."
+        )
+    if noise.unscored.any():
+        yield (
+            f"{noise.unscored.sum():,} of the costs have a single observation. Their part of the "
+            "estimate rests on the other costs' mean and spread."
+        )

@@ -1,0 +1,124 @@
+"""One call's model and data, joined: the noise, the range of the costs, and a fresh engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from debias_opt.data.inputs import Correlated, Counts, Independent, Inputs
+from debias_opt.data.noise import GaussianNoise, Noise
+from debias_opt.data.noise_splits import CountNoise, SampleNoise
+from debias_opt.data.variances import computed_from_estimates
+from debias_opt.policies.base import Setting
+from debias_opt.policies.forecast import Forecast, forecast
+from debias_solvers.arrays import Floats
+from debias_solvers.engines.base import Engine
+from debias_solvers.engines.signs import needs_nonnegative_costs
+from debias_solvers.parallel import Workers
+from debias_solvers.solver import PluginSolver
+
+_NUDGE = 1e-6  # in standard errors: far below the noise, and above the solvers' tolerance
+
+
+class Task:
+    """Everything that an estimator works on. All of it minimises.
+
+    Attributes:
+        unit: An engine's cost is ``unit`` times the measured quantity, so ``unit * y`` is a
+            decision's exposure to that quantity.
+        low, high: The range of the engine's costs.
+        covariates: The first of the offered policies', which the forecast may use too.
+    """
+
+    def __init__(
+        self,
+        solver: PluginSolver,
+        inputs: Inputs,
+        workers: Workers,
+        seed: int,
+        offered: Sequence[object],
+        listed: bool,
+    ) -> None:
+        self.solver, self.form, self.workers, self.seed = solver, solver.form, workers, seed
+        self.engine = solver.engine.fresh()
+        self.engines: list[Engine] = [self.engine]
+        given = (getattr(item, "covariates", None) for item in offered)
+        self.covariates: Any = next((found for found in given if found is not None), None)
+        self.estimate = inputs.estimate
+        self.unit = self.form.sense * inputs.scale
+        ends = np.cumsum([layout.size for layout in inputs.layouts]).tolist()
+        blocks = list(map(slice, [0, *ends], ends))
+        self.noise = noise = _noise(inputs, blocks)
+        self_informed = not noise.resampled and any(
+            computed_from_estimates(self.estimate[block], noise.stderr[block]) for block in blocks
+        )
+        self.setting = Setting(
+            inputs.layouts,
+            blocks,
+            inputs.scale,
+            noise.evidence,
+            noise.design,
+            noise.resampled,
+            self_informed,
+            listed,
+        )
+        self.low, self.high = self._range(inputs)
+
+    def rng(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *key])
+
+    @property
+    def solves(self) -> int:
+        return sum(engine.solves for engine in self.engines)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return forecast(self.setting, self.covariates)
+
+    @cached_property
+    def nudges(self) -> Floats:
+        """Tiny fixed additions to the uncertain costs, which settle ties.
+
+        A warm solve would settle them in favour of the full data's decision, and so let a
+        training copy see the scoring copy.
+        """
+        nudges = np.zeros(self.form.n_costs)
+        if self.form.curved or self.engine.name in ("function", "own"):
+            return nudges
+        stderr = np.abs(self.unit) * np.sqrt(self.noise.evidence.variance)
+        for block in self.setting.blocks:
+            noisy = stderr[block] > 0
+            if noisy.any():
+                spread = (self.unit * self.estimate)[block][noisy].std()
+                typical = np.median(stderr[block][noisy])
+                nudges[block] = noisy * (spread if 1e-3 * typical < spread < typical else typical)
+        return _NUDGE * nudges * np.random.default_rng(0).uniform(1, 4, len(nudges))
+
+    def _range(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        low, high = (
+            (inputs.low, inputs.high) if self.form.sense == 1 else (-inputs.high, -inputs.low)
+        )
+        if inputs.bounded:
+            return low, high
+        costs = self.unit * self.estimate
+        open_below = [b for b in self.setting.blocks if low[b].min() < 0 <= costs[b].min()]
+        if open_below and needs_nonnegative_costs(self.engine):
+            low = low.copy()
+            for block in open_below:
+                low[block] = np.maximum(low[block], 0.0)
+        return low, high
+
+
+def _noise(inputs: Inputs, blocks: list[slice]) -> Noise:
+    given = inputs.noise
+    if isinstance(given, Independent):
+        return GaussianNoise(inputs.estimate, given.stderr)
+    if isinstance(given, Correlated):
+        variance = np.asarray((given.factor**2).sum(axis=1)).ravel()
+        return GaussianNoise(inputs.estimate, np.sqrt(variance), given.factor)
+    if isinstance(given, Counts):
+        return CountNoise(inputs.estimate, given, blocks)
+    return SampleNoise(inputs.estimate, given, blocks)
