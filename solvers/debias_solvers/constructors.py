@@ -60,7 +60,7 @@ def plugin_solver(
 def polyhedron(
     A: Any, b: Any, maximize: bool = False, *, engine: str = "auto", solver_options: Options = None
 ) -> PluginSolver:
-    """A solver over ``{x in [0,1]^n : Ax <= b}``. ``A`` is dense or sparse, and may have no rows."""
+    """A solver over ``{x in [0,1]^n : Ax <= b}``. ``A`` is dense or sparse, with any rows."""
     from debias_solvers.adapters.matrices import read_polyhedron
 
     return PluginSolver(read_polyhedron(A, b, maximize), _options(solver_options), engine)

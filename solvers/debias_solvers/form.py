@@ -11,6 +11,8 @@ import numpy as np
 
 from debias_solvers.arrays import Bools, Floats, Sparse
 
+EPIGRAPH_NUDGE = 1e-6  # of a typical cost: well above the solvers' tolerances
+
 
 @dataclass(frozen=True)
 class Cone:
@@ -58,6 +60,7 @@ class StandardForm:
     sense: Literal[1, -1] = 1  # -1 where the user maximises
     column_names: Sequence[str] | None = None  # may build each name on demand
     row_names: Sequence[str] | None = None
+    epigraph: Floats | None = None  # the sign of each cost on an epigraph column, as in r'|x|, or 0
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -96,6 +99,11 @@ class StandardForm:
 
     def column_costs(self, costs: Floats) -> Floats:
         """The linear objective ``M'r + q``."""
+        if self.epigraph is not None and not costs.all():
+            # At no cost an epigraph column could float above its term, and overstate y.
+            sizes = np.abs(np.concatenate([costs[costs != 0], self.linear[self.linear != 0]]))
+            nudge = EPIGRAPH_NUDGE * (np.median(sizes) if len(sizes) else 1.0)
+            costs = np.where(costs == 0, nudge * self.epigraph, costs)
         return self.linear + (costs if self.exposes_columns else costs @ self.exposure)
 
     def exposure_at(self, x: Floats) -> Floats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from debias_solvers.errors import DataError, ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 from debias_solvers.solution import Solution
+
+
+class Backend(Protocol):
+    """What an engine around the user's own solver or function has beyond any other engine."""
+
+    def with_form(self, form: StandardForm) -> Engine: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +117,7 @@ class PluginSolver:
     def engine_for(self, form: StandardForm) -> Engine:
         """A new engine for a variant of this model, such as ``form.with_curvature(...)``."""
         if isinstance(self._backend, Engine):
-            raise ModelError(
-                "This policy adds a term to the objective, which your own solver or function "
-                "cannot receive. Use a policy that only changes the costs, such as Shrink."
-            )
+            return cast(Backend, self._backend).with_form(form)
         return build_engine(form, self.options, self._backend)
 
     def configured(self, options: SolverOptions, engine: str = "auto") -> PluginSolver:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.base import CostBlock, Reading
-from debias_solvers.arrays import Floats
+from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.errors import DataError, ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
@@ -60,9 +60,7 @@ def read_polyhedron(A: Any, b: Any, maximize: bool) -> Reading:
             f"A has shape {matrix.shape} and type {matrix.dtype}. It must be real, with a row for "
             "each constraint and a column for each variable; np.empty((0, n)) has no rows."
         )
-    rows = sp.csr_array(matrix, dtype=float, copy=True) if sp.issparse(matrix) else _csr(matrix)
-    rows.sum_duplicates()
-    rows.eliminate_zeros()
+    rows = to_csr(matrix)
     m, n = rows.shape
     rhs = _numbers(b, "b")
     if rhs.shape not in ((), (m,), (m, 1)):
@@ -96,12 +94,20 @@ def _numbers(data: Any, what: str) -> Floats:
         raise ModelError(f"{what} must be an array of real numbers: {error}") from None
 
 
-def _csr(dense: Floats) -> Any:
-    """Keeps the zeros, which spares SciPy's slow search for the other entries."""
-    m, n = dense.shape
-    index = sp.get_index_dtype(maxval=max(dense.size, n))
-    columns, starts = np.tile(np.arange(n, dtype=index), m), n * np.arange(m + 1, dtype=index)
-    return sp.csr_array((dense.flatten(), columns, starts), shape=(m, n))
+def to_csr(matrix: Any) -> Sparse:
+    """A copy of a dense or sparse matrix, with sorted entries and no stored zeros."""
+    if sp.issparse(matrix):
+        rows = sp.csr_array(matrix, dtype=float, copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        return rows
+    # Several times faster and leaner than SciPy's own conversion, which goes through COO.
+    filled, n = matrix != 0, matrix.shape[1]
+    index = sp.get_index_dtype(maxval=max(matrix.size, n))
+    columns = np.broadcast_to(np.arange(n, dtype=index), matrix.shape)[filled]
+    starts = np.zeros(len(matrix) + 1, dtype=index)
+    starts[1:] = np.cumsum([np.count_nonzero(row) for row in filled])
+    return sp.csr_array((matrix[filled], columns, starts), shape=matrix.shape, dtype=float)
 
 
 def _free_form(n: int, maximize: bool) -> StandardForm:

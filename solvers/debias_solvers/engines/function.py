@@ -9,7 +9,7 @@ import numpy as np
 
 from debias_solvers.arrays import Floats
 from debias_solvers.engines.base import Engine, Optimum
-from debias_solvers.errors import SolveError
+from debias_solvers.errors import ModelError, SolveError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
@@ -27,6 +27,12 @@ class FunctionEngine(Engine):
 
     def fresh(self) -> Engine:
         return FunctionEngine(self.form, self.options, self._function)
+
+    def with_form(self, form: StandardForm) -> Engine:
+        raise ModelError(
+            "This policy adds a term to the objective, which your function cannot receive. Use a "
+            "policy that only changes the costs, such as Shrink."
+        )
 
     def solve(self, costs: Floats) -> Optimum:
         self.solves += 1

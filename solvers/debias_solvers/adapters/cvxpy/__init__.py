@@ -1,4 +1,4 @@
-"""Reads a CVXPY problem with one compilation of a private copy that holds no Parameter."""
+"""Reads a CVXPY problem: its affine parts directly, and the rest through CVXPY's compiler."""
 
 from debias_solvers.adapters.cvxpy.reader import read
 

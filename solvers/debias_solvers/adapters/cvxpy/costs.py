@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import ValuesView
 from typing import Any
 
 import cvxpy as cp
@@ -9,44 +10,52 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.base import default_uncertain, listing
-from debias_solvers.adapters.cvxpy.snapshot import parameter_value, show
+from debias_solvers.adapters.cvxpy.knowns import dense, leaf_value
+from debias_solvers.adapters.cvxpy.refusals import refuse_complex, show
 from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.errors import ModelError
 
 
 def choose(problem: Any, uncertain: Any) -> list[Any]:
     """The uncertain things, checked against the problem."""
-    parameters = problem.objective.parameters()
     if uncertain is None:
-        vectors = [parameter for parameter in parameters if parameter.size > 1]
-        return [default_uncertain(vectors, problem.objective.variables(), show)]
-    things = list(uncertain) if isinstance(uncertain, list | tuple) else [uncertain]
-    leaves = [*parameters, *problem.variables()]
-    unused = {id(leaf) for leaf in leaves}
+        vectors = [p for p in problem.objective.parameters() if p.size > 1]
+        uncertain = default_uncertain(vectors, problem.objective.variables(), show)
+    several = isinstance(uncertain, list | tuple | ValuesView)
+    things = list(uncertain) if several else [uncertain]
+    variables = {id(variable) for variable in problem.variables()}
+    others = any(id(thing) not in variables for thing in things)
+    parameters = {id(p) for p in problem.objective.parameters()} if others else set()
+    listed = set()
     for thing in things or [things]:
-        if id(thing) in unused:
-            unused.remove(id(thing))
-            continue
-        if any(thing is leaf for leaf in leaves):
+        if id(thing) not in variables and id(thing) not in parameters:
+            raise _no_candidate(thing, problem)
+        if id(thing) in listed:
             raise ModelError(f"uncertain= lists {show(thing)} twice. List it once.")
-        if isinstance(thing, cp.Parameter):
-            fault = f"The Parameter {show(thing)} is not in the objective"
-        elif isinstance(thing, cp.Variable):
-            fault = f"The Variable {show(thing)} is not in this problem"
-        else:
-            fault = f"uncertain= takes whole CVXPY Parameters or Variables, not {show(thing)}"
-        raise ModelError(
-            f"{fault}. Pass one or a list of: {listing([show(leaf) for leaf in leaves])}. A "
-            "Variable stands for the objective's linear coefficients on it."
-        )
+        if not thing.size:
+            raise ModelError(f"{show(thing)} has no entries, so it has no costs. Leave it out.")
+        refuse_complex(thing)
+        listed.add(id(thing))
     return things
 
 
+def _no_candidate(thing: Any, problem: Any) -> ModelError:
+    if isinstance(thing, cp.Parameter):
+        fault = f"The Parameter {show(thing)} is not in the objective"
+    elif isinstance(thing, cp.Variable):
+        fault = f"The Variable {show(thing)} is not in this problem"
+    else:
+        fault = f"uncertain= takes whole CVXPY Parameters or Variables, not {show(thing)}"
+    names = [leaf.name() for leaf in (*problem.objective.parameters(), *problem.variables())]
+    return ModelError(
+        f"{fault}. Pass one or a list of: {listing(names)}. A Variable stands for the "
+        "objective's linear coefficients on it."
+    )
+
+
 def held_costs(parameter: Any) -> Floats:
-    value = parameter_value(parameter)
-    if value is None:
-        return np.full(parameter.size, np.nan)
-    return np.array(value.toarray() if sp.issparse(value) else value, dtype=float).ravel()
+    value = leaf_value(parameter)
+    return np.full(parameter.size, np.nan) if value is None else dense(value).flatten()
 
 
 def declared_range(parameter: Any) -> tuple[float, float]:

@@ -1,91 +1,81 @@
-"""Assembles the exposure ``y = Mx + d`` from a compiled objective with stand-ins."""
+"""The uncertain things as blocks of costs, and what each cost multiplies."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.base import CostBlock
-from debias_solvers.adapters.cvxpy.compiler import Compiled
 from debias_solvers.adapters.cvxpy.costs import declared_range, entry_map, held_costs
-from debias_solvers.adapters.cvxpy.objective import Product
-from debias_solvers.adapters.cvxpy.snapshot import show
-from debias_solvers.arrays import Floats, Sparse
-from debias_solvers.errors import ModelError
+from debias_solvers.adapters.cvxpy.objective import Objective
+from debias_solvers.adapters.cvxpy.refusals import wrong_curvature
+from debias_solvers.adapters.cvxpy.tracer import Slots
+from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.layout import Layout
 
-Exposed = tuple[CostBlock, Sparse, Floats]  # a block with its rows of M and d
 
+class Exposure:
+    """``y = matrix @ slots + offset``, and the rest of the objective in the user's sense.
 
-def coefficients(compiled: Compiled, stand_in: Any) -> Floats:
-    """The minimised objective's coefficients on a stand-in."""
-    if not compiled.has(stand_in):
-        return np.zeros(stand_in.size)
-    return compiled.linear[compiled.columns(stand_in)]
+    The slot of a convex atom, as in ``c @ abs(x)``, stands for an epigraph column. That equals the
+    atom only while the minimised objective presses it down, which restricts the sign of c.
 
-
-def expose_variable(compiled: Compiled, variable: Any, stand_in: Any, sense: int) -> Exposed:
-    held = sense * coefficients(compiled, stand_in) + 0.0
-    return CostBlock(Layout(variable.name(), variable.shape), held), *compiled.affine([variable])
-
-
-class Bilinear:
-    """All products as ``a'Wb``, with cost factors ``a = Jc + a0`` and decisions ``b = Bx + b0``.
-
-    So the costs c multiply ``J'Wb``, and ``a0'Wb`` is certain. Where an entry of b is convex, B
-    reads it from an epigraph column, which equals it only while its multiplier is non-negative.
+    Attributes:
+        epigraph: For each cost, the sign that it needs in the minimised objective, or 0.
     """
 
-    def __init__(self, compiled: Compiled, products: Sequence[Product]) -> None:
-        self._compiled = compiled
-        self._products = products
-        self._jacobian, cost_offset = compiled.affine([p.cost for p in products])
-        self._matrix, self._offset = compiled.affine([p.decision for p in products])
-        self._owner = np.repeat(np.arange(len(products)), [p.decision.size for p in products])
-        self._convex = np.array([not p.decision.is_affine() for p in products], bool)[self._owner]
+    def __init__(self, things: Sequence[Any], objective: Objective, slots: Slots) -> None:
+        self._linear, self._slots, self._sense = objective.linear(), slots, objective.sense
+        self._curvature = np.zeros(slots.size)
+        for thing in slots.first:
+            if thing.args and not thing.is_affine():
+                self._curvature[slots.span(thing)] = 1 if thing.is_convex() else -1
+        self.certain, self.constant = self._linear.certain.copy(), self._linear.constant
+        self._refuse(np.flatnonzero(self._sense * self.certain * self._curvature < 0))
 
-        terms, n_factors, n_decisions = [(np.arange(0), np.arange(0), np.zeros(0))], 0, 0
-        for product in products:
-            i, j, w = product.terms(coefficients(compiled, product.stand_in))
-            terms.append((i + n_factors, j + n_decisions, w))
-            n_factors += product.cost.size
-            n_decisions += product.decision.size
-        i, j, w = map(np.concatenate, zip(*terms, strict=True))
-        self._weights = sp.csr_array((w, (i, j)), shape=(n_factors, n_decisions))
+        self.blocks, matrices, offsets, signs = zip(
+            *(
+                self._of_variable(thing)
+                if isinstance(thing, cp.Variable)
+                else self._of_parameter(thing, objective.costs.span(thing))
+                for thing in things
+            ),
+            strict=True,
+        )
+        self.matrix: Sparse = matrices[0] if len(things) == 1 else sp.vstack(matrices, format="csr")
+        self.offset: Floats = np.concatenate(offsets)
+        self.epigraph: Floats | None = np.concatenate(signs) if any(map(np.any, signs)) else None
 
-        certain = cost_offset @ self._weights
-        self._refuse(np.flatnonzero(self._convex & (certain < 0)))
-        self.linear: Floats = certain @ self._matrix
-        self.constant = float(certain @ self._offset)
+    def _of_variable(self, variable: Any) -> tuple[CostBlock, Sparse, Floats, Floats]:
+        span, n = self._slots.span(variable), variable.size
+        block = CostBlock(Layout(variable.name(), variable.shape), self.certain[span] + 0.0)
+        self.certain[span] = 0
+        matrix = sp.eye_array(n, self._slots.size, k=span.start, format="csr")
+        return block, matrix, np.zeros(n), np.zeros(n)
 
-    def expose(self, parameter: Any, stand_in: Any, sense: int) -> Exposed:
-        columns = self._compiled.columns(stand_in)
-        loading = (self._jacobian[:, columns].T @ self._weights).tocsr()
-        alone = self._compiled.linear[columns]  # terms such as sum(c), which hold no variable
+    def _of_parameter(
+        self, parameter: Any, span: slice
+    ) -> tuple[CostBlock, Sparse, Floats, Floats]:
+        matrix, offset = self._linear.loading[span], self._linear.offset[span]
         if (entries := entry_map(parameter)) is not None:
-            loading, alone = (entries.T @ loading).tocsr(), alone @ entries
-
+            matrix, offset = (entries.T @ matrix).tocsr(), offset @ entries
         low, high = declared_range(parameter)
-        curved = self._convex[loading.indices] & (loading.data != 0)
-        rising = loading.data[curved] > 0
-        if rising.any():
-            self._refuse(loading.indices[curved][~rising])
-            low = max(low, 0.0)
-        elif curved.any():
-            high = min(high, 0.0)
-        held = held_costs(parameter)
-        if low >= high and curved.any():
-            self._refuse(loading.indices[curved])
-        block = CostBlock(Layout(parameter.name(), parameter.shape), held, low, high)
-        return block, sense * (loading @ self._matrix), sense * (loading @ self._offset + alone)
+        signs = np.zeros(parameter.size)
+        if self._curvature.any():
+            terms = matrix.tocoo()
+            push = np.sign(terms.data) * self._curvature[terms.col]
+            signs[terms.row[push != 0]] = push[push != 0]
+            low = max(low, 0.0) if (self._sense * push > 0).any() else low
+            high = min(high, 0.0) if (self._sense * push < 0).any() else high
+            if low >= high:
+                self._refuse(terms.col[push != 0])
+        layout = Layout(parameter.name(), parameter.shape)
+        return CostBlock(layout, held_costs(parameter), low, high), matrix, offset, signs
 
-    def _refuse(self, entries: Any) -> None:
-        if len(entries):
-            raise ModelError(
-                f"The term {show(self._products[self._owner[entries[0]]].node)} does not keep the "
-                "problem convex (DCP) over the range of its uncertain cost. Let one non-negative "
-                "Parameter multiply convex terms to minimise, or concave terms to maximise."
-            )
+    def _refuse(self, slots: Ints) -> None:
+        if len(slots):
+            raise wrong_curvature(self._slots.owner(slots[0]))

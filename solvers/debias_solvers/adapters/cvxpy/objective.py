@@ -1,103 +1,119 @@
-"""Takes the uncertain costs out of a CVXPY objective.
+"""Takes a CVXPY objective apart into uncertain costs, certain linear terms and the rest.
 
-An objective that is linear in the costs c is an affine function of products ``a(c) * b(x)``.
-Each product becomes a fresh Variable, so the compiled coefficients on that Variable are the
-weights with which the product enters, whatever sums, slices and scalings lie above it.
+An objective that is linear in the costs c is a sum of scalar products ``a(c) * b(x)`` and terms
+without c. With one row for each product, ``a = Jc + a0`` and ``b = Bx + b0``, the costs multiply
+``J'(Bx + b0)``, and ``a0'(Bx + b0)`` is certain.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import MulExpression
 
-from debias_solvers.adapters.cvxpy.snapshot import Snapshot, rebuild, show
-from debias_solvers.arrays import Floats, Ints
-from debias_solvers.errors import ModelError
+from debias_solvers.adapters.cvxpy.atoms import Atoms
+from debias_solvers.adapters.cvxpy.knowns import Holds, Knowns, check_leaves
+from debias_solvers.adapters.cvxpy.refusals import not_dcp, not_finite, not_linear, wrong_curvature
+from debias_solvers.adapters.cvxpy.terms import Terms, check_size
+from debias_solvers.adapters.cvxpy.tracer import Slots, Tracer
+from debias_solvers.arrays import Floats, Sparse
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
-    """An elementwise or matrix product of an affine function of the costs with a decision."""
+class Linear:
+    """``c'(loading @ slots + offset) + certain @ slots + constant``, in the user's sense."""
 
-    node: Any  # as the user wrote it
-    stand_in: Any
-    cost: Any
-    decision: Any
-    cost_first: bool
-    sign: int  # -1 where the user's factor is concave, and ``decision`` is its negative
-
-    def terms(self, weights: Floats) -> tuple[Ints, Ints, Floats]:
-        """``(i, j, w)`` with ``weights . product = sum(w * cost[i] * decision[j])``, in C order."""
-        left, right = (np.arange(arg.size).reshape(arg.shape) for arg in self.node.args)
-        if isinstance(self.node, cp.multiply):
-            left, right = left[..., None], right[..., None]
-        else:
-            # Axes become (..., row, column, the axis summed over), as views.
-            left = np.atleast_2d(left)[..., :, None, :]
-            right = np.atleast_2d(right.T if right.ndim < 2 else right.swapaxes(-1, -2))
-            right = right[..., None, :, :]
-        left, right = np.broadcast_arrays(left, right)
-        weights = weights.reshape(left.shape[:-1])
-        used = weights != 0
-        i, j = left[used].ravel(), right[used].ravel()
-        w = np.repeat(self.sign * weights[used], left.shape[-1])
-        return (i, j, w) if self.cost_first else (j, i, w)
+    loading: Sparse
+    offset: Floats
+    certain: Floats
+    constant: float
 
 
-class Splitter:
-    """``split`` returns an objective with stand-ins, and gathers the ``products`` they replace.
+class Objective:
+    """Traces an objective, whose ``parameters`` are the uncertain ones.
 
-    An uncertain Variable is replaced only where it enters linearly, so the coefficients on its
-    stand-in are those the user wrote, untouched by the compiler's rewriting of other terms.
+    Attributes:
+        costs: The slots of those Parameters.
+        nonlinear: The convex terms that no uncertain cost touches, to be minimised.
     """
 
-    def __init__(self, snapshot: Snapshot, stand_ins: Mapping[int, Any]) -> None:
-        self._snapshot = snapshot
-        self._done: dict[int, Any] = dict(stand_ins)
-        self.products: list[Product] = []
+    def __init__(
+        self, objective: Any, parameters: Sequence[Any], knowns: Knowns, atoms: Atoms, slots: Slots
+    ) -> None:
+        self.sense: Literal[1, -1] = -1 if isinstance(objective, cp.Maximize) else 1
+        self.costs = Slots(parameters)
+        self.nonlinear: list[Any] = []
+        self._knowns, self._atoms = knowns, atoms
+        self._n_products = 0
+        self._head = Tracer(knowns, atoms, slots, self._stop_in_head)
+        self._cost = Tracer(knowns, atoms, self.costs, self._stop_in_cost)
+        self._decision = Tracer(knowns, atoms, slots, self._stop_in_decision)
+        self._head.trace(objective.expr, Terms.each(1))
 
-    def split(self, node: Any) -> Any:
-        if id(node) not in self._done:
-            self._done[id(node)] = self._split(node)
-        return self._done[id(node)]
-
-    def _split(self, node: Any) -> Any:
-        copy = self._snapshot.copy(node)
-        uncertain = [self._snapshot.is_uncertain(arg) for arg in node.args]
-        if isinstance(node, AffAtom) and copy.is_atom_affine():
-            return rebuild(node, [self.split(arg) for arg in node.args])
-        if not any(uncertain):
-            return copy
-        if isinstance(node, MulExpression) and not all(uncertain):
-            side = uncertain.index(True)
-            cost, decision = copy.args[side], copy.args[1 - side]
-            if node.args[side].is_constant() and cost.is_affine():
-                if not (decision.is_convex() or decision.is_concave()):
-                    raise not_dcp(node)
-                sign, decision = (1, decision) if decision.is_convex() else (-1, -decision)
-                stand_in = cp.Variable(node.shape)
-                self.products.append(Product(node, stand_in, cost, decision, side == 0, sign))
-                return stand_in
-            self.split(node.args[side])  # so that the smallest offending part is the one named
-        raise ModelError(
-            f"The objective is not linear in the uncertain cost: see {show(node)}. Write that "
-            "term as a cost times an expression in the variables, with @, * or cp.multiply, or "
-            "pass the variable as uncertain= to mean its linear coefficients."
+    def linear(self) -> Linear:
+        head, constant = self._head.result(1)
+        jacobian, a0 = self._cost.result(self._n_products)
+        decisions, b0 = self._decision.result(self._n_products)
+        check_size(int(np.diff(jacobian.indptr).astype(int) @ np.diff(decisions.indptr)))
+        by_cost = jacobian.T.tocsr()
+        found = Linear(
+            loading=(by_cost @ decisions).sorted_indices(),
+            offset=by_cost @ b0,
+            certain=head.toarray()[0] + a0 @ decisions,
+            constant=float(constant[0] + a0 @ b0),
         )
+        numbers = found.loading.data, found.offset, found.certain, found.constant
+        if not all(np.isfinite(part).all() for part in numbers):
+            raise not_finite("the objective")
+        return found
+
+    def _stop_in_head(self, node: Any, terms: Terms) -> None:
+        holds = self._knowns.holds(node)
+        if holds == Holds.VARIABLES:
+            self._add_nonlinear(node, np.bincount(terms.entry, terms.weight, node.size))
+        elif holds == Holds.COSTS:  # as in sum(c), which every decision pays
+            products = self._new_products(terms)
+            self._cost.trace(node, products)
+            self._decision.add(products.row, terms.weight)
+        else:
+            sides = [self._knowns.holds(arg) for arg in node.args]
+            if not isinstance(node, MulExpression) or {*sides} != {Holds.COSTS, Holds.VARIABLES}:
+                raise not_linear(node)
+            side = sides.index(Holds.COSTS)
+            args, terms, entries = self._atoms.factors(node, terms)
+            products = self._new_products(terms.at(entries[side]))
+            self._cost.trace(args[side], products)
+            decisions = Terms(products.row, entries[1 - side], terms.weight)
+            self._decision.trace(args[1 - side], decisions)
+
+    def _new_products(self, terms: Terms) -> Terms:
+        first = self._n_products
+        self._n_products += len(terms.row)
+        return Terms(np.arange(first, self._n_products), terms.entry, np.ones(len(terms.row)))
+
+    def _stop_in_cost(self, node: Any, terms: Terms) -> None:
+        raise not_linear(node)
+
+    def _stop_in_decision(self, node: Any, terms: Terms) -> None:
+        _check(node)
+        self._decision.keep(node, terms)
+
+    def _add_nonlinear(self, node: Any, weights: Any) -> None:
+        _check(node)
+        if not np.isfinite(weights).all():
+            raise not_finite("the objective")
+        if weights.any():
+            term = cp.sum(cp.multiply(self.sense * weights.reshape(node.shape), node))
+            if not term.is_convex():
+                raise wrong_curvature(node)
+            self.nonlinear.append(term)
 
 
-def not_dcp(part: Any) -> ModelError:
-    """Names the smallest piece of ``part`` that breaks the rules."""
-    for arg in part.args:
-        if not arg.is_dcp():
-            return not_dcp(arg)
-    return ModelError(
-        f"{show(part)} does not follow CVXPY's convexity (DCP) rules. Rewrite it so that "
-        "problem.is_dcp() holds."
-    )
+def _check(node: Any) -> None:
+    check_leaves(node)
+    if not node.is_dcp():
+        raise not_dcp(node)

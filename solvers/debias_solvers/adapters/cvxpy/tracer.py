@@ -1,0 +1,93 @@
+"""Follows expressions down through their affine atoms, and gathers the result as a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from debias_solvers.adapters.cvxpy.atoms import Atoms
+from debias_solvers.adapters.cvxpy.knowns import Knowns, dense
+from debias_solvers.adapters.cvxpy.terms import Terms, pick
+from debias_solvers.arrays import Floats, Ints, Sparse
+
+
+class Slots:
+    """Numbers the entries of the things at which tracing stops: leaves, and nonlinear atoms."""
+
+    def __init__(self, things: Iterable[Any]) -> None:
+        self.first: dict[Any, int] = {}
+        self.size = 0
+        for thing in things:
+            self.add(thing)
+
+    def add(self, thing: Any) -> None:
+        if thing not in self.first:
+            self.first[thing] = self.size
+            self.size += thing.size
+
+    def span(self, thing: Any) -> slice:
+        return slice(self.first[thing], self.first[thing] + thing.size)
+
+    def owner(self, slot: int) -> Any:
+        return next(thing for thing in self.first if slot < self.span(thing).stop)
+
+
+class Tracer:
+    """Gathers rows ``matrix @ slots + offset``.
+
+    ``stop(node, terms)`` is called for whatever is neither affine, a slot nor numbers. It may
+    ``keep`` the node, pass the terms on, or refuse.
+    """
+
+    def __init__(
+        self, knowns: Knowns, atoms: Atoms, slots: Slots, stop: Callable[[Any, Terms], None]
+    ) -> None:
+        self._knowns, self._atoms, self._slots, self._stop = knowns, atoms, slots, stop
+        self._rows: list[Ints] = [np.arange(0)]
+        self._columns: list[Ints] = [np.arange(0)]
+        self._weights: list[Floats] = [np.zeros(0)]
+        self._offset_rows: list[Ints] = [np.arange(0)]
+        self._offsets: list[Floats] = [np.zeros(0)]
+
+    def trace(self, root: Any, terms: Terms) -> None:
+        pending = [(root, terms)]
+        while pending:
+            node, terms = pending.pop()
+            if not len(terms.row):
+                continue
+            if not node.args and node in self._slots.first:
+                self.keep(node, terms)
+            elif type(node) is cp.Constant or not self._knowns.holds(node):
+                self.add(
+                    terms.row, terms.weight * pick(dense(self._knowns.value(node)), terms.entry)
+                )
+            elif (handed := self._atoms.hand_down(node, terms)) is not None:
+                pending += handed[::-1]
+            else:
+                self._stop(node, terms)
+
+    def keep(self, node: Any, terms: Terms) -> None:
+        """Record terms on the slots of ``node``."""
+        self._slots.add(node)
+        first = self._slots.first[node]
+        self._rows.append(terms.row)
+        self._columns.append(terms.entry + first if first else terms.entry)
+        self._weights.append(terms.weight)
+
+    def add(self, rows: Ints, offsets: Floats) -> None:
+        self._offset_rows.append(rows)
+        self._offsets.append(offsets)
+
+    def result(self, n_rows: int) -> tuple[Sparse, Floats]:
+        """To be called once all tracers that share the slots have finished."""
+        weights = np.concatenate(self._weights)
+        index = sp.get_index_dtype(maxval=max(n_rows, self._slots.size, len(weights)))
+        places = np.concatenate(self._rows, dtype=index), np.concatenate(self._columns, dtype=index)
+        matrix = sp.csr_array((weights, places), shape=(n_rows, self._slots.size))
+        matrix.eliminate_zeros()
+        rows, offsets = np.concatenate(self._offset_rows), np.concatenate(self._offsets)
+        return matrix, np.bincount(rows, offsets, n_rows).astype(float, copy=False)

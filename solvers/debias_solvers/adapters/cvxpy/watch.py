@@ -1,0 +1,87 @@
+"""Reads a problem together with the matrices of chosen expressions, over the same columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from debias_solvers.adapters.base import Binding
+from debias_solvers.adapters.cvxpy.reader import read
+from debias_solvers.adapters.cvxpy.tracer import Slots
+from debias_solvers.arrays import Floats, Ints, Sparse
+
+
+class Watched:
+    """``min objective``, with each ``watched`` expression, affine or convex, read as an exposure.
+
+    ``stand_ins`` are Variables that mark places in the objective or in watched expressions, and
+    are in no constraint.
+
+    Attributes:
+        whole: The form over all columns, those of the stand-ins included.
+        kept: The columns that are not stand-ins.
+        form: The constraints over the kept columns, each of which has a cost of its own.
+        binding: The way back from ``form``.
+    """
+
+    def __init__(
+        self, objective: Any, constraints: list[Any], watched: Sequence[Any], stand_ins: list[Any]
+    ) -> None:
+        self._rows = Slots([*watched, *stand_ins])
+        costs = cp.Parameter(self._rows.size, nonneg=True)
+        priced = costs @ cp.hstack([cp.vec(thing, order="C") for thing in self._rows.first])
+        reading = read(cp.Problem(cp.Minimize(objective + priced), constraints), costs)
+        self.whole = whole = reading.form
+        self.kept = kept = np.delete(np.arange(whole.n_columns), self.columns(*stand_ins))
+        self.binding: Binding = _Narrowed(reading.binding, kept, whole.n_columns)
+        self.form = replace(
+            whole,
+            exposure=sp.eye_array(len(kept), format="csr"),
+            exposure_offset=np.zeros(len(kept)),
+            linear=np.zeros(len(kept)),
+            rows=whole.rows[:, kept],
+            lower=whole.lower[kept],
+            upper=whole.upper[kept],
+            integer=whole.integer[kept],
+            constant=0.0,
+            quadratic=None,
+            cones=whole.cones and replace(whole.cones, matrix=whole.cones.matrix[:, kept]),
+            column_names=None,
+            epigraph=None,
+        )
+
+    def affine(self, expressions: Sequence[Any]) -> tuple[Sparse, Floats]:
+        """The matrix and offset of watched expressions, one after another, each in C order."""
+        rows = np.r_[(slice(0), *map(self._rows.span, expressions))]
+        return self.whole.exposure[rows], self.whole.exposure_offset[rows]
+
+    def columns(self, *stand_ins: Any) -> Ints:
+        return np.asarray(self.affine(stand_ins)[0].indices)
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrowed:
+    binding: Binding
+    kept: Ints
+    n_columns: int
+
+    def values(self, x: Floats) -> Mapping[Any, Any]:
+        return self.binding.values(self._widened(x))
+
+    def load(self, x: Floats) -> None:
+        self.binding.load(self._widened(x))
+
+    def dual(
+        self, constraint: Any, row_duals: Floats, reduced_costs: Floats, cone_duals: Floats | None
+    ) -> Any:
+        return self.binding.dual(constraint, row_duals, self._widened(reduced_costs), cone_duals)
+
+    def _widened(self, values: Floats) -> Floats:
+        wide = np.zeros(self.n_columns)
+        wide[self.kept] = values
+        return wide
