@@ -15,9 +15,11 @@ from tests.solvers.network import networks
 from tests.solvers.network.networks import seeded, with_rows
 
 GRID = grid_path(5).form
+ROADS = networks.path(np.random.default_rng(0), cyclic=True, n=14)
 MODELS = {
     "grid": ("shortest-path", GRID),
-    "roads": ("shortest-path", networks.path(np.random.default_rng(0), cyclic=True, n=14)),
+    "roads": ("shortest-path", ROADS),
+    "no return": ("shortest-path", with_rows(ROADS, ROADS.rows[[0]].toarray() < 0, 0, 0)),
     "square": ("assignment", networks.assignment(6, upper=np.inf)),
     "optional": ("assignment", make_form(margins(5, 7), row_upper=1)),
     "carriers": ("assignment", make_form(margins(9, 3), [1] * 9 + [0] * 3, [1] * 9 + [4] * 3)),

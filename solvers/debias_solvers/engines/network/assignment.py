@@ -33,7 +33,6 @@ class Assignment(NetworkEngine[Table]):
             arc[table.cell[best]] = best
         else:
             flat[table.cell] = costs
-        flat[table.closed] = np.inf
         matrix = cheapest.take(table.columns, axis=1)
         if table.spare_rows:
             spare = np.where(table.optional, 0.0, np.inf)

@@ -30,12 +30,29 @@ _SPREAD = 1e10  # of all supplies to the smallest amount, beyond which rounding 
 @once_per_form
 def find_network(form: StandardForm) -> Network | None:
     """A network with the same optima as the form at any costs, or None."""
-    tidy = None if form.curved else presolve(form)
+    tidy = None if form.curved else _without_closed_arcs(form)
     keep = None if tidy is None else _rows_of_two_per_column(tidy.rows)
     if tidy is None or keep is None:
         return None
     network = _build(tidy, keep, form.integer)
     return network if network is not None and _imply_the_rest(form, tidy, keep) else None
+
+
+def _without_closed_arcs(form: StandardForm) -> Presolved | None:
+    """The tidied rows, once sums held at zero, such as "nothing enters the source", are gone."""
+    tidy = presolve(form)
+    if tidy is None or not ((tidy.row_lower == 0) | (tidy.row_upper == 0)).any():
+        return tidy
+    plus, minus = tidy.rows > 0, tidy.rows < 0
+    held = ((tidy.row_upper == 0) & (minus.sum(axis=1) == 0)) | (
+        (tidy.row_lower == 0) & (plus.sum(axis=1) == 0)
+    )
+    held &= ~((plus + minus) @ (tidy.lower != 0))
+    if not held.any():
+        return tidy
+    return presolve(
+        replace(form, lower=tidy.lower, upper=np.where(held @ (plus + minus), 0, tidy.upper))
+    )
 
 
 def _rows_of_two_per_column(rows: Sparse) -> Bools | None:

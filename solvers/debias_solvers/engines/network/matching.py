@@ -31,7 +31,6 @@ class Table:
 
     blank: Floats
     cell: Ints
-    closed: Ints  # the cells of items that may take no arc
     arc: Ints | None  # of each cell, or -1; None where arcs share a cell
     columns: Ints
     optional: Bools
@@ -55,7 +54,7 @@ def lay_out(network: Network) -> Table | None:
     capacity = network.capacity[:n_arcs]
     if (capacity < 1).any() or (capacity[lone_item] != 1).any():
         return None
-    item, item_low, item_high = _renumber(item, is_item, low, high)
+    item, item_low, _ = _renumber(item, is_item, low, high)
     bin_, low, high = _renumber(bin_, is_bin, low, high)
     high = np.minimum(high, np.bincount(bin_))
     if (low > high).any() or (low % 1).any() or (high % 1).any():
@@ -75,9 +74,8 @@ def lay_out(network: Network) -> Table | None:
     arc = np.full(blank.size, -1)
     arc[cell] = np.arange(n_arcs)
     shared = np.count_nonzero(arc >= 0) < n_arcs
-    closed = cell[item_high[item] == 0]
     optional = place >= np.r_[low, 0][columns]
-    return Table(blank, cell, closed, None if shared else arc, columns, optional, spare_rows)
+    return Table(blank, cell, None if shared else arc, columns, optional, spare_rows)
 
 
 def _degree_bounds(network: Network, sends: Bools) -> tuple[Floats, Floats]:
@@ -95,7 +93,7 @@ def _items(tail: Ints, head: Ints, sends: Bools, low: Floats, high: Floats) -> B
     n = len(sends)
     graph = sp.csr_array((np.ones(len(tail)), (tail, head)), shape=(n + 1, n + 1))
     part = connected_components(graph[:n, :n], directed=False)[1]
-    size = np.where(np.isin(high, (0, 1)) & ((low == 0) | (low == high)), 2 - low, np.inf)
+    size = np.where((high == 1) & np.isin(low, (0, 1)), 2 - low, np.inf)
     senders, takers = (np.bincount(part, np.where(side, size, 0)) for side in (sends, ~sends))
     if np.isinf(np.minimum(senders, takers)).any():
         return None
