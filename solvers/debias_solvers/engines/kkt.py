@@ -81,4 +81,5 @@ class KKT:
         scale = self._saddle.scale[:n, None]
         targets = np.zeros((len(self._unknowns), loads.shape[1]))
         targets[:n] = scale * loads
-        return scale * self._saddle.refine(self._unknowns, self._inverse, targets)[:n]
+        moves: Floats = scale * self._saddle.refine(self._unknowns, self._inverse, targets)[:n]
+        return moves

@@ -11,9 +11,12 @@ from debias_solvers.options import SolverOptions
 
 # Tried in order, and imported only when reached. "highs" skips the structured ones.
 STRUCTURED: tuple[str, ...] = (
+    "few_rows.groups:PickOne",
     "network.path:ShortestPath",
     "network.assignment:Assignment",
+    "few_rows.boxed:FewRows",
     "network.flow:MinCostFlow",
+    "few_rows.separable:Separable",
 )
 GENERAL: tuple[str, ...] = (
     "highs.lp:HighsLP",

@@ -44,7 +44,7 @@ class ActiveSet:
         origin = np.concatenate([start.x / self._unit[:n], -start.duals[n:] * self._unit[n:]])
         side = np.sign(start.duals)  # 1 at a lower bound, -1 at an upper
         side[self._equal] = 1
-        seen = set()
+        seen: set[bytes] = set()
         while len(seen) < ROUNDS and (key := side.tobytes()) not in seen:
             seen.add(key)
             held = side != 0

@@ -13,9 +13,20 @@ from debias_solvers.engines.curved.active_set import ActiveSet
 from debias_solvers.engines.curved.interior import Interior, Point
 from debias_solvers.engines.failures import infeasible
 from debias_solvers.engines.kkt import KKT
-from debias_solvers.engines.presolve import presolve
+from debias_solvers.engines.presolve import Presolved, once_per_form, presolve
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
+
+
+def _feasible(form: StandardForm) -> Presolved:
+    tidy = presolve(form)
+    if tidy is None:
+        raise infeasible()
+    return tidy
+
+
+_interior = once_per_form(lambda form: Interior(form, _feasible(form)))
+_active_set = once_per_form(lambda form: ActiveSet(form, _feasible(form)))
 
 
 class Conic(Engine):
@@ -25,11 +36,7 @@ class Conic(Engine):
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
-        tidy = presolve(form)
-        if tidy is None:
-            raise infeasible()
-        self._tidy = tidy
-        self._interior = Interior(form, tidy)
+        self._tidy = _feasible(form)
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
@@ -46,7 +53,7 @@ class Conic(Engine):
         return Optimum(costs.copy(), point.x, self.form.exposure_at(point.x), point)
 
     def _minimise(self, column_costs: Floats) -> Point:
-        return self._interior.solve(column_costs, self.options)
+        return _interior(self.form).solve(self.form, column_costs, self.options)
 
     def sensitivity(self, at: Optimum) -> Sensitivity:
         form, point, tidy = self.form, at.state, self._tidy
@@ -88,7 +95,6 @@ class Quadratic(Conic):
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
-        self._active_set = ActiveSet(form, self._tidy)
         x = np.clip(0.0, self._tidy.lower, self._tidy.upper)
         self._cold = self._last = Point(x, np.zeros(len(x) + len(self._tidy.kept)))
 
@@ -105,9 +111,10 @@ class Quadratic(Conic):
         self._last = start.state
 
     def _minimise(self, column_costs: Floats) -> Point:
-        point = self._active_set.solve(column_costs, self._last)
+        active_set = _active_set(self.form)
+        point = active_set.solve(column_costs, self._last)
         if point is None:
             rough = super()._minimise(column_costs)
-            point = self._active_set.solve(column_costs, rough) or rough
+            point = active_set.solve(column_costs, rough) or rough
         self._last = point
         return point

@@ -53,7 +53,7 @@ class Interior:
 
     def __init__(self, form: StandardForm, tidy: Presolved) -> None:
         n = form.n_columns
-        self.form, self._tidy = form, tidy
+        self._tidy = tidy
         rows = sp.vstack([sp.eye_array(n, format="csr"), tidy.rows], format="csr")
         lower, upper = np.r_[tidy.lower, tidy.row_lower], np.r_[tidy.upper, tidy.row_upper]
         equal = lower == upper
@@ -75,14 +75,14 @@ class Interior:
         hessian = sp.csc_array((n, n)) if form.quadratic is None else form.quadratic
         self._hessian = sp.triu(hessian, format="csc")
 
-    def solve(self, costs: Floats, options: SolverOptions) -> Point:
-        unit = _cost_unit(self.form, costs)
+    def solve(self, form: StandardForm, costs: Floats, options: SolverOptions) -> Point:
+        unit = _cost_unit(form, costs)
         cones = [
             clarabel.ZeroConeT(self._equalities),
             clarabel.NonnegativeConeT(self._inequalities),
         ]
-        if self.form.cones is not None:
-            cones += map(_translate, self.form.cones.cones)
+        if form.cones is not None:
+            cones += map(_translate, form.cones.cones)
         data = (self._hessian / unit, costs / unit, self._matrix, self._offset, cones)
         for tolerance, step in ATTEMPTS:
             solver = clarabel.DefaultSolver(*data, _settings(tolerance, step, options))
@@ -91,32 +91,33 @@ class Interior:
                 found = solver.solve()
             status = str(found.status)
             if status in ("Solved", "AlmostSolved"):
-                return self._point(found, costs, unit)
+                return self._point(form, found, costs, unit)
             if status in ("PrimalInfeasible", "DualInfeasible", "MaxTime"):
                 break
-        raise self._failure(status, np.array(found.x), options)
+        raise _failure(form, status, np.array(found.x), options)
 
-    def _point(self, found: Any, costs: Floats, unit: float) -> Point:
+    def _point(self, form: StandardForm, found: Any, costs: Floats, unit: float) -> Point:
         count = self._pick.shape[0]
         x = np.clip(found.x, self._tidy.lower, self._tidy.upper)
         duals, slack = unit * np.array(found.z), np.array(found.s)
-        active = duals[:count] * compliance(self.form, costs, x) > slack[:count]
+        active = duals[:count] * compliance(form, costs, x) > slack[:count]
         active[: self._equalities] = True
-        cone_duals = None if self.form.cones is None else duals[count:]
+        cone_duals = None if form.cones is None else duals[count:]
         return Point(x, -(duals[:count] * active) @ self._pick, cone_duals)
 
-    def _failure(self, status: str, ray: Floats, options: SolverOptions) -> SolveError:
-        if status.endswith("PrimalInfeasible"):
-            return infeasible()
-        if status.endswith("DualInfeasible"):
-            along = np.flatnonzero(np.abs(ray) > 1e-4 * np.abs(ray).max())
-            return unbounded(self.form, along)
-        if status == "MaxTime":
-            return timed_out(options)
-        return SolveError(
-            f"Clarabel ended with status '{status}'. Very large or very small coefficients are "
-            "the usual cause: change their units."
-        )
+
+def _failure(form: StandardForm, status: str, ray: Floats, options: SolverOptions) -> SolveError:
+    if status.endswith("PrimalInfeasible"):
+        return infeasible()
+    if status.endswith("DualInfeasible"):
+        along = np.flatnonzero(np.abs(ray) > 1e-4 * np.abs(ray).max())
+        return unbounded(form, along)
+    if status == "MaxTime":
+        return timed_out(options)
+    return SolveError(
+        f"Clarabel ended with status '{status}'. Very large or very small coefficients are "
+        "the usual cause: change their units."
+    )
 
 
 def _settings(tolerance: float, step: float, options: SolverOptions) -> Any:
