@@ -109,7 +109,8 @@ class _Job:
 
     def __init__(self, task: Callable[[Engine, Any], Any], engine: Engine, start: Optimum) -> None:
         self.task, self.engine, self.start = task, engine, start
-        self.stop = threading.Event()
+        self._stop = threading.Event()
+        self._busy: dict[int, threading.Lock] = {}
         self._engines: dict[int, Engine] = {}
 
     def run(self, number: int, chunk: Any, engine: Engine) -> _Done:
@@ -120,13 +121,23 @@ class _Job:
 
     def run_in_worker(self, number: int, chunk: Any) -> _Done:
         thread = threading.get_ident()
-        if thread not in self._engines:
-            self._engines[thread] = self.engine.fresh()
-        token = cancel.stop.set(self.stop)
-        try:
-            return self.run(number, chunk, self._engines[thread])
-        finally:
-            cancel.stop.reset(token)
+        with self._busy.setdefault(thread, threading.Lock()):
+            if self._stop.is_set():
+                raise CancelledError
+            if thread not in self._engines:
+                self._engines[thread] = self.engine.fresh()
+            token = cancel.stop.set(self._stop)
+            try:
+                return self.run(number, chunk, self._engines[thread])
+            finally:
+                cancel.stop.reset(token)
+
+    def end(self) -> None:
+        """Cancel the solves in this process's threads, and wait until they have stopped."""
+        self._stop.set()
+        for busy in list(self._busy.values()):
+            with busy:
+                pass
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, self._packed
@@ -159,7 +170,7 @@ def _in_threads(job: _Job, chunks: Sequence[Any], workers: int) -> Generator[_Do
         for future in as_completed(futures):
             yield future.result()
     finally:
-        job.stop.set()
+        job.end()
         pool.shutdown(cancel_futures=True)
 
 
@@ -190,7 +201,7 @@ def _in_joblib(job: _Job, chunks: Sequence[Any], workers: int) -> Generator[_Don
             "Pass a smaller n_jobs, or n_jobs=1 to see the fault itself."
         ) from error
     finally:
-        job.stop.set()
+        job.end()
 
 
 class _Watch:

@@ -7,7 +7,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from benchmarks.models import make_form
 
-__all__ = ["cold_curved_solve", "cold_solve", "make_form"]
+__all__ = ["cold_curved_solve", "cold_solve", "make_form", "market_split"]
 
 
 def cold_solve(form, costs):
@@ -50,3 +50,9 @@ def cold_curved_solve(form, costs):
     result = solver.solve()
     assert str(result.status) == "Solved"
     return np.array(result.x)
+
+
+def market_split():
+    """A small integer form that takes branch and bound far longer than any test."""
+    rows = np.random.default_rng(0).integers(100, size=(6, 50))
+    return make_form(rows, rows.sum(axis=1) // 2, rows.sum(axis=1) // 2, integer=True)

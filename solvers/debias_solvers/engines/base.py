@@ -122,7 +122,7 @@ class Engine(ABC):
         self.restart(at)
         return Steps.collect(
             (j, at.costs[j] + move, drop)
-            for j in np.flatnonzero(low < high)
+            for j in np.flatnonzero(low < high).tolist()
             for end in (low[j], high[j])
             for move, drop in self._steps_toward(at, j, end - at.costs[j])
         )

@@ -36,7 +36,7 @@ def equilibrate(form: StandardForm) -> tuple[Floats, Floats]:
     """
     entries = form.rows.tocoo()
     size = np.log2(np.abs(entries.data))
-    column = np.zeros(form.n_columns)
+    column: Floats = np.zeros(form.n_columns)
     for _ in range(PASSES):
         row = -_means(entries.row, size + column[entries.col], form.n_rows)
         column = -_means(entries.col, size + row[entries.row], form.n_columns)

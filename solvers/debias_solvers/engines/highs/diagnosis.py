@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from debias_solvers.arrays import Floats, Ints
+from debias_solvers.engines.failures import infeasible, unbounded
 from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.engines.scaling import INFINITE
-from debias_solvers.errors import InfeasibleError, SolveError, UnboundedError
-
-NAMED = 8  # variables listed in a message
+from debias_solvers.errors import SolveError
 
 
 def diagnose(session: Session, column_costs: Floats) -> SolveError:
@@ -19,19 +18,9 @@ def diagnose(session: Session, column_costs: Floats) -> SolveError:
     ending = session.highs.modelStatusToString(session.highs.getModelStatus())
     session.reset()
     if session.attempt_cold() == Status.kInfeasible:  # the costs are now zero
-        return InfeasibleError(
-            "The model is infeasible: no decision satisfies all its constraints and bounds. "
-            "Relax or correct one of them."
-        )
-    ray = _ray(session, column_costs)
-    if len(ray):
-        names = ", ".join(session.form.column_name(j) for j in ray[:NAMED])
-        more = f" and {len(ray) - NAMED} more" if len(ray) > NAMED else ""
-        return UnboundedError(
-            f"The model is unbounded at these costs: the objective improves without limit "
-            f"along {names}{more}. Bound these variables, or keep the costs in their known "
-            "range with cost_bounds=(low, high)."
-        )
+        return infeasible()
+    if len(ray := _ray(session, column_costs)):
+        return unbounded(session.form, ray)
     return SolveError(
         f"HiGHS ended with status '{ending}', from cold too. Very large or very small "
         "coefficients are the usual cause: change their units."

@@ -101,7 +101,8 @@ class HighsMILP(Engine):
     def _rounded(self, x: Floats) -> Floats | None:
         """``x`` with whole integers, or None where that breaks a row."""
         form, session = self.tidy, self.tree.session
-        x = np.clip(np.where(form.integer, np.round(x), x), form.lower, form.upper) + 0.0
+        x = np.where(form.integer, np.round(x) + 0.0, x)
+        np.clip(x, form.lower, form.upper, out=x)
         activity = form.rows @ x
         excess = np.maximum(form.row_lower - activity, activity - form.row_upper)
         doubtful = np.flatnonzero(excess * session.row_scale > 1e-7)

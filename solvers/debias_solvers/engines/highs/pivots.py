@@ -13,7 +13,6 @@ import numpy as np
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.jit import Kernel, subroutine
 
-LONGEST = 400  # pivots, after which a walk costs as much as a solve
 DUAL_SLACK = 1e-11
 PRIMAL_SLACK = 1e-10
 ZERO = 1e-9  # for slopes and entries
@@ -32,6 +31,7 @@ def follow(
     variables: Ints,
     weights: Floats,
     reach: Floats,
+    longest: int,
 ) -> tuple[Floats, Ints]:
     """Move the cost of each sparse row of exposures by its ``reach``.
 
@@ -40,7 +40,7 @@ def follow(
     is -1 where it was unbounded, too long or unstable.
     """
     m, n = entries.shape
-    rows, columns = np.empty((LONGEST, n)), np.empty((LONGEST, m))
+    rows, columns = np.empty((longest, n)), np.empty((longest, m))
     pivots = np.zeros(len(reach), np.int64)
     steps, count = np.empty((64, 3)), 0
     slope = np.empty(n)
@@ -68,7 +68,7 @@ def follow(
             span = upper[entering] - lower[entering]
             r, length = _leaving(column, direction[q], span, value, basic, lower, upper)
             pivots[walk] += 1
-            if length == np.inf or terms + 1 == LONGEST or pivots[walk] > 20 * LONGEST:
+            if length == np.inf or terms + 1 == longest or pivots[walk] > 20 * longest:
                 pivots[walk] = -1
                 break
             if length > PRIMAL_SLACK:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.cancel import cancelled, interruptible
+from debias_solvers.engines.failures import timed_out
 from debias_solvers.engines.scaling import INFINITE, equilibrate, objective_unit
 from debias_solvers.errors import ModelError, SolveError
 from debias_solvers.form import StandardForm
@@ -151,10 +152,7 @@ class Session:
             self.highs.run()
         status = self.highs.getModelStatus()
         if status == Status.kTimeLimit:
-            raise SolveError(
-                f"A solve reached the time limit of {self.options.time_limit:g} s before it proved "
-                "optimality. Raise time_limit, or allow an integer model a gap."
-            )
+            raise timed_out(self.options)
         return status
 
     def attempt_cold(self, **settings: Any) -> Any:

@@ -13,6 +13,7 @@ from debias_solvers.engines.highs.session import Session
 from debias_solvers.engines.scaling import objective_unit
 
 WALKS = 256  # to a call of the kernel, between which Ctrl-C is heard
+LONGEST = 400  # pivots, after which a walk costs as much as a solve
 NOISE = 1e-13  # smaller entries of a tableau are rounding errors
 
 
@@ -67,7 +68,7 @@ class Tableau:
         unit = self.exposure_unit[index]
         reach = moves * unit / self.cost_unit
         asked, pivots = np.flatnonzero(reach), np.zeros(len(index), int)
-        found = [np.empty((0, 3))]
+        found: list[Floats] = [np.empty((0, 3))]
         for first in range(0, len(asked), WALKS):
             part = asked[first : first + WALKS]
             rows = self.exposure[index[part]]
@@ -76,6 +77,7 @@ class Tableau:
                 *(self.entries, self.reduced_costs, self.direction),
                 *(self.values, self.lower, self.upper),
                 *(rows.indptr.astype(int), rows.indices.astype(int), rows.data, reach[part]),
+                LONGEST,
             )
             steps[:, 0] = part[steps[:, 0].astype(int)]
             found.append(steps)

@@ -1,0 +1,1 @@
+"""Speed and memory against hand-written solver loops: ``python -m benchmarks.speed``."""
