@@ -16,19 +16,20 @@ if TYPE_CHECKING:
     from debias_opt.results import Candidate, Result
 
 MAX_NAMES = 40
-MAX_NAME_LENGTH = 48
+MAX_NAME_LENGTH = 56
 CLAIMED, DEBIASED, CHOSEN = "#777777", "#0072b2", "#d55e00"  # told apart by the colour-blind too
 
 
 def plot_result(result: Result, ax: Any = None) -> Axes:
-    """A row for each candidate, the first on top."""
-    rows = [(c.name, c.in_sample, c.value) for c in result.candidates]
+    """A row for each candidate, the boldest claim on top."""
+    candidates = sorted(result.candidates, key=lambda c: c.in_sample, reverse=result.maximize)
+    rows = [(c.name, c.in_sample, c.value) for c in candidates]
     names, claimed, debiased = zip(
         *rows or [(str(result.policy), result.in_sample, result.value)], strict=True
     )
-    chosen = next((k for k, c in enumerate(result.candidates) if c.selected), 0)
+    chosen = next((k for k, c in enumerate(candidates) if c.selected), 0)
     if ax is None:
-        height = 1.7 + 0.25 * min(len(names), MAX_NAMES)
+        height = 1.7 + 0.2 * min(len(names), MAX_NAMES)
         _, ax = plt.subplots(figsize=(8, height), layout="constrained")
     if not isinstance(ax, Axes):
         raise DataError(f"ax must be Matplotlib axes or None, but is a {type(ax).__name__}.")
@@ -40,7 +41,7 @@ def plot_result(result: Result, ax: Any = None) -> Axes:
     if rows:
         ax.plot(debiased, y, "o", color=DEBIASED, label="debiased", zorder=4)
         ax.axhspan(chosen - 0.5, chosen + 0.5, color=CHOSEN, alpha=0.1, linewidth=0)
-        _mark_baseline(ax, result, result.candidates[chosen])
+        _mark_baseline(ax, result, candidates[chosen])
         label = "chosen, net of selection"
     ax.errorbar(
         result.value,
@@ -58,7 +59,7 @@ def plot_result(result: Result, ax: Any = None) -> Axes:
     ticks = sorted({chosen, *(k for k in range(0, len(names), step) if abs(k - chosen) >= step)})
     ax.set_yticks(ticks, [_shorten(names[k]) for k in ticks], parse_math=False, usetex=False)
     ax.set_ylim(len(names) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, labelsize="small")
     ax.set_xlabel(f"objective ({'higher' if result.maximize else 'lower'} is better)")
     ax.grid(axis="x", color="#eeeeee")
     ax.set_axisbelow(True)
@@ -83,7 +84,7 @@ def _mark_baseline(ax: Axes, result: Result, chosen: Candidate) -> None:
         return
     row = next((c for c in result.candidates if c.name == result.baseline), chosen)
     value = row.value - row.gain if result.maximize else row.value + row.gain
-    label = f"debiased: {_shorten(baseline_name(result), 24)}"
+    label = f"baseline: {_shorten(baseline_name(result), 24)}"
     ax.axvline(value, color=DEBIASED, linestyle=":", linewidth=1, label=label)
 
 

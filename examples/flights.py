@@ -5,9 +5,10 @@ with at most 25 destinations for a carrier, so that the average arrival delay is
 picks the routes that were lucky in those five flights, and reports their luck as its objective.
 The whole of 2013 tells us how good each plan really is.
 
-    python examples/flights.py
+    python examples/flights.py [--seed 1] [--plot selection.png]
 """
 
+import argparse
 from pathlib import Path
 
 import cvxpy as cp
@@ -54,11 +55,11 @@ def covariates(routes: pd.MultiIndex) -> pd.DataFrame:
     return routes.to_frame()[["carrier", "origin"]]
 
 
-def main() -> None:
+def main(seed: int, picture: Path | None) -> None:
     flights = load_flights()
     truth = true_delays(flights)
     routes = truth.index
-    samples = draw_samples(flights)
+    samples = draw_samples(flights, seed=seed)
     problem, _, use = build_model(routes)
 
     plain = dbo.evaluate(problem, samples=samples, labels=routes)
@@ -72,7 +73,15 @@ def main() -> None:
     for name, result in ("plain solution", plain), ("selected", selected):
         print(f"{name:<16}{result.in_sample:>15.1f}{result.value:>15.1f}{truth @ result.x:>15.1f}")
     print(f"\n{selected}")
+    if picture:
+        ax = selected.plot()
+        ax.set_xlabel("average arrival delay in minutes (lower is better)")
+        ax.figure.savefig(picture, dpi=120)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description="Match destinations to carriers and airports.")
+    parser.add_argument("--seed", type=int, default=0, help="draw another five flights a route")
+    parser.add_argument("--plot", type=Path, help="save a picture of the candidates to this file")
+    arguments = parser.parse_args()
+    main(arguments.seed, arguments.plot)
