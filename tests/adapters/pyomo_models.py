@@ -4,6 +4,7 @@ Each style takes six costs and returns a model that holds them, with its uncerta
 """
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ def own_solve(model):
 def plainly_written(model):
     """The model with Params and fixed variables folded into numbers, by Pyomo itself."""
     for row in model.component_data_objects(pyo.Constraint, active=True):
-        if not pyo.is_fixed(row.body):
+        if (row.has_lb() or row.has_ub()) and not pyo.is_fixed(row.body):
             row.set_value((row.lb, generate_standard_repn(row.body).to_expression(), row.ub))
     for goal in model.component_data_objects(pyo.Objective, active=True):
         goal.expr = generate_standard_repn(goal.expr).to_expression()
@@ -51,7 +52,7 @@ def objective_of(model):
 def violation(model):
     rows = model.component_data_objects(pyo.Constraint, active=True)
     sides = np.array([(row.lb, pyo.value(row.body), row.ub) for row in rows], dtype=float)
-    return np.nanmax(-np.diff(sides))
+    return np.nanmax(-np.diff(sides), initial=0)
 
 
 def fingerprint(model):
@@ -60,7 +61,9 @@ def fingerprint(model):
     model.pprint(ostream=io.StringIO())  # the first print makes entries of its own
     model.pprint(ostream=text)
     made = [len(getattr(part, "_data", ())) for part in model.component_objects()]
-    return made, text.getvalue(), sorted(vars(model))
+    # Whether a value is stale is a global state, which any solve of any model changes.
+    printed = re.sub(r"(True|False) : +(True|False) :", r"\1", text.getvalue())
+    return made, printed, sorted(vars(model))
 
 
 def param(index, costs, **options):

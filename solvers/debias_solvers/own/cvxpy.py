@@ -11,10 +11,10 @@ import cvxpy as cp
 import numpy as np
 
 from debias_solvers.arrays import Floats
-from debias_solvers.errors import DataError, SolveError
+from debias_solvers.errors import DataError
 from debias_solvers.form import Cone, Cones, StandardForm
 from debias_solvers.options import SolverOptions
-from debias_solvers.own.engine import Minimise, failure, with_limits
+from debias_solvers.own.engine import Minimise, crash, failure, with_limits
 
 # Each solver's names for the time limit and the relative gap.
 LIMITS: dict[str, tuple[str, str | None]] = {
@@ -90,10 +90,7 @@ class CvxpySolver:
                     chain.solve_via_data(problem, data, solver_opts=settings), inverse
                 )
             except Exception as error:  # each solver has errors of its own
-                raise SolveError(
-                    f"The solver {self.name} failed: {error} Check that it takes this kind of "
-                    "model, and these settings."
-                ) from error
+                raise crash(self.name, error) from error
             if solution.status != cp.OPTIMAL:
                 raise failure(self.name, solution.status)
             return np.array(solution.primal_vars[x.id], dtype=float).reshape(n)

@@ -140,6 +140,13 @@ def with_limits(
     return settings
 
 
+def crash(name: str, error: Exception) -> SolveError:
+    return SolveError(
+        f"The solver {name} failed ({error}). Check that it takes this kind of model, and these "
+        "settings."
+    )
+
+
 def failure(name: str, status: str) -> SolveError:
     """The error for any status but a proven optimum. Both libraries use these two words."""
     if status == "infeasible":

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.opt import SolverStatus, SystemCallSolver
+from pyomo.opt import SolverStatus
+from pyomo.opt.solver import SystemCallSolver
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from debias_solvers.arrays import Floats
 from debias_solvers.errors import DataError, SolveError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
-from debias_solvers.own.engine import INTEGRALITY, Minimise, failure, with_limits
+from debias_solvers.own.engine import INTEGRALITY, Minimise, crash, failure, with_limits
 
 # Each solver's names for the time limit and the relative gap.
 LIMITS: dict[str, tuple[str, str | None]] = {
@@ -56,6 +57,11 @@ class PyomoSolver:
             )
         if isinstance(solver, str):
             solver = pyo.SolverFactory(name)
+        if not hasattr(solver, "options"):
+            raise DataError(
+                f"{name!r} drives other solvers and cannot be run here. Pass a solver that takes "
+                "the whole model, such as 'scip', 'bonmin' or 'gurobi'."
+            )
         if not solver.available(exception_flag=False):
             raise DataError(
                 f"The Pyomo solver {name!r} is not available. Install it, or pass "
@@ -110,10 +116,7 @@ class PyomoSolver:
                 solver.set_instance(model)
             results = solver.solve(model, load_solutions=False)
         except Exception as error:  # each solver has errors of its own
-            raise SolveError(
-                f"The solver {self.name} failed: {error} Check that it takes this kind of model, "
-                "and these settings."
-            ) from error
+            raise crash(self.name, error) from error
         status = str(results.solver.termination_condition)
         if status in PROVEN and results.solver.status != SolverStatus.ok:
             status = f"{status}, with a {results.solver.status}"

@@ -10,7 +10,7 @@ from debias_solvers.adapters.pyomo.components import describe
 from debias_solvers.adapters.pyomo.polynomials import MAX_TERMS
 from debias_solvers.errors import ModelError, SizeError
 
-OWN_SOLVER = "run your own solver: plugin_solver(model, uncertain, solver=...)"
+OWN_SOLVER = "run a Pyomo solver that takes it, by passing solver="
 
 
 def excerpt(expression: Any) -> str:
