@@ -65,7 +65,7 @@ class Workers:
         """``task(engine, chunk)`` for each chunk in order, the engine restarted at ``start``.
 
         The answers do not depend on ``n_jobs``. The workers' solves are added to
-        ``engine.solves``. ``task`` may be a closure.
+        ``engine.solves``, and the engine is left at ``start``. ``task`` may be a closure.
         """
         job = _Job(task, engine, start)
         workers = self._count(engine) if len(chunks) > 1 else 1
@@ -84,6 +84,7 @@ class Workers:
                 solves += done.solves
                 watch.count(done.seconds)
         engine.solves = solves
+        engine.restart(start)
         return answers
 
     def _count(self, engine: Engine) -> int:

@@ -279,3 +279,10 @@ def test_ties_fall_the_same_way_whatever_came_before(model):
         used.restart(start)
         runs.append([found.x for found in used.solve_batch(batch)])
     assert all(np.array_equal(runs[0], run) for run in runs)
+
+
+@pytest.mark.parametrize("none", [1e9, 1e15, 1e30])
+def test_huge_bounds_that_stand_for_none_do_not_hide_the_demands(none):
+    model = models.grid_path(5)
+    engine = engine_for(replace(model.form, upper=np.full(40, none)))
+    assert np.allclose(engine.solve(model.costs).x, cold_solve(model.form, model.costs))

@@ -68,11 +68,13 @@ class Engine(ABC):
 
     ``solves`` counts the optimisations really run, warm ones included. An answer read from a
     range, a threshold or a bound is not one. ``releases_gil`` says that the engine spends most
-    of its time on this form outside the interpreter, so that threads pay.
+    of its time on this form outside the interpreter, so that threads pay. ``probe_chunks`` is
+    the number of parts into which a long list of probes is best cut for workers.
     """
 
     name: ClassVar[str]
     releases_gil = False
+    probe_chunks = 1
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         self.form = form

@@ -59,7 +59,14 @@ def _means(group: Ints, values: Floats, n: int) -> Floats:
 
 
 def _typical_exponent(bounds: Floats, exponents: Floats) -> float:
-    """The lower quartile of the scaled bounds, since large ones often only stand for infinity."""
+    """The lower quartile of the scaled bounds, or less where that would drown the smallest.
+
+    Large bounds often stand for infinity, and tiny ones for zero. Too large a unit hides a
+    demand below the tolerance, while the unit as written is always a safe one to come down to.
+    """
     real = (bounds != 0) & (np.abs(bounds) < INFINITE)
     sizes = np.log2(np.abs(bounds[real])) + exponents[real]
-    return float(np.quantile(sizes, 0.25)) if len(sizes) else 0.0
+    if not len(sizes):
+        return 0.0
+    quartile = np.quantile(sizes, 0.25)
+    return float(np.clip(sizes.min() + SPARED, min(quartile - 10, 0), quartile))

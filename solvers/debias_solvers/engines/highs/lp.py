@@ -34,6 +34,7 @@ class HighsLP(Engine):
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
         self.releases_gil = form.rows.nnz >= THREADED_ENTRIES
+        self.probe_chunks = 1 + min(form.n_costs // 250, 31)
         self._start: Basis | None = None  # where the next solve must begin
         self._warm = self._dragged = False
 

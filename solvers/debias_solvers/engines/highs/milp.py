@@ -41,6 +41,7 @@ class HighsMILP(Engine):
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
+        self.probe_chunks = min(2 + form.n_costs // 100, 32)  # large parts make large groups
         self.tidy = tidied(form)
         self.pool: deque[Floats] = deque(maxlen=POOL)
 
