@@ -86,7 +86,7 @@ def as_floats(array: NDArray[Any], what: str) -> Floats:
         if not (is_number(type(value)) or is_gap(type(value))):
             raise DataError(
                 f"{what} must hold real numbers, but holds {reprlib.repr(value)} (of type "
-                f"{type(value).__name__}). Convert text with pandas.to_numeric, and durations "
-                "with .total_seconds()."
+                f"{type(value).__name__}). Convert text with pandas.to_numeric, durations "
+                "with .total_seconds(), and Pyomo components with pyo.value."
             )
     return np.empty(array.shape)  # only an empty array gets here
