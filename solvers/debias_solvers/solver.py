@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
@@ -18,6 +18,8 @@ from debias_solvers.errors import DataError, ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 from debias_solvers.solution import Solution
+
+NOT_A_BATCH = "batch must be a sequence with all the costs in each item. For one item, use solve."
 
 
 class Backend(Protocol):
@@ -82,11 +84,9 @@ class PluginSolver:
         """Stream one solution for each item of ``batch``, or each row of a table, in order."""
         if hasattr(batch, "iterrows"):
             batch = (row for _, row in batch.iterrows())
-        if not isinstance(batch, Iterable):
-            raise DataError("batch must be a sequence of costs. For one vector, use solve.")
-        if isinstance(batch, np.ndarray) and batch.ndim < 2 and self.form.n_costs > 1:
-            raise DataError("batch must have one row of costs per solve. For one, use solve.")
-        plug_ins = (self._minimised(costs, "batch") for costs in batch)
+        if not np.iterable(batch) or isinstance(batch, Mapping | str):
+            raise DataError(NOT_A_BATCH)
+        plug_ins = map(self._batch_item, batch)
         return map(self._solution, self.engine.fresh().solve_batch(plug_ins))
 
     def probe(self, values: Any, costs: Any = None) -> Any:
@@ -134,6 +134,11 @@ class PluginSolver:
 
     def _minimised(self, costs: Any, what: str) -> Floats:
         return self.form.sense * flatten(self.blocks, costs, what)
+
+    def _batch_item(self, costs: Any) -> Floats:
+        if costs is None or (np.isscalar(costs) and self.form.n_costs > 1):
+            raise DataError(NOT_A_BATCH)
+        return self._minimised(costs, "batch")
 
     def _solution(self, optimum: Optimum) -> Solution:
         return Solution(self._reading, optimum, self._sensitivity)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -13,9 +13,10 @@ import scipy.sparse as sp
 
 from debias_solvers.adapters.base import CostBlock, Reading
 from debias_solvers.arrays import Floats, Sparse
-from debias_solvers.errors import DataError, ModelError
+from debias_solvers.errors import DataError, SizeError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
+from debias_solvers.numeric import MAX_NUMBERS, as_array, as_floats, is_pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class MatrixBinding:
         rows = slice(None) if constraint is None else constraint
         try:
             picked = row_duals[self._positions[rows] if isinstance(rows, str) else rows]
-        except (KeyError, IndexError):
+        except (KeyError, IndexError, TypeError, ValueError):
             raise DataError(
                 f"{constraint!r} is not among the model's {len(row_duals)} rows. Pass a row's name "
                 "or position, or nothing for all rows."
@@ -51,47 +52,50 @@ class MatrixBinding:
 
 
 def read_polyhedron(A: Any, b: Any, maximize: bool) -> Reading:
-    """``{x in [0,1]^n : Ax <= b}``, with one uncertain cost for each column."""
-    matrix = A if sp.issparse(A) else _numbers(A, "A")
+    """``{x in [0,1]^n : Ax <= b}``. A DataFrame's columns label the costs, and its index ``b``."""
+    matrix = A if sp.issparse(A) else as_array(A, "A")
     if matrix.ndim == 1:
         matrix = matrix.reshape(1, -1)
+    if matrix.dtype.kind not in "fiub" and not sp.issparse(matrix):
+        matrix = as_floats(matrix, "A")
     if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind == "c":
-        raise ModelError(
+        raise DataError(
             f"A has shape {matrix.shape} and type {matrix.dtype}. It must be real, with a row for "
             "each constraint and a column for each variable; np.empty((0, n)) has no rows."
         )
-    rows = to_csr(matrix)
-    m, n = rows.shape
-    rhs = _numbers(b, "b")
-    if rhs.shape not in ((), (m,), (m, 1)):
-        raise ModelError(f"b has shape {rhs.shape}, but A has {m} rows. Give one bound for each.")
-    if not np.isfinite(rows.data).all() or not (rhs > -np.inf).all():
-        raise ModelError("A or b holds NaN or infinity. Use finite numbers; only b may be +inf.")
+    m, n = matrix.shape
+    costs = Layout("costs", (n,), _labels(getattr(A, "columns", getattr(A, "index", None))))
+    limits = Layout("A's rows", (m,), _labels(A.index) if is_pandas(A, "DataFrame") else None)
+    free = _free_form(n, maximize)
+    rows, rhs = to_csr(matrix), limits.flatten(b, "b", finite=False)
+    if not np.isfinite(rows.data).all() or (rhs == -np.inf).any():
+        raise DataError("A or b holds NaN or infinity. Use finite numbers; only b may be +inf.")
     form = replace(
-        _free_form(n, maximize),
+        free,
         rows=rows,
         row_lower=np.full(m, -np.inf),
-        row_upper=np.broadcast_to(rhs.ravel(), m).copy(),
+        row_upper=rhs,
         lower=np.zeros(n),
         upper=np.ones(n),
+        row_names=tuple(map(str, limits.labels or ())) or None,
     )
-    return _reading(form)
+    return _reading(form, costs)
 
 
 def read_function(n: Any, maximize: bool) -> Reading:
     """A form that knows only the number of costs and the sense."""
     if not isinstance(n, Integral) or int(n) < 1:
         raise DataError(f"n={n!r} must be the number of costs, a positive integer.")
-    return _reading(_free_form(int(n), maximize))
+    return _reading(_free_form(int(n), maximize), Layout("costs", (int(n),)))
 
 
-def _numbers(data: Any, what: str) -> Floats:
-    try:
-        if np.iscomplexobj(data):
-            raise TypeError("it is complex")
-        return np.asarray(data, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"{what} must be an array of real numbers: {error}") from None
+def _labels(index: Any) -> tuple[Hashable, ...] | None:
+    """The labels on an axis of a pandas object, unless they are just the positions."""
+    if not is_pandas(index, "Index") or np.array_equal(index, np.arange(len(index))):
+        return None
+    if not index.is_unique:
+        raise DataError(f"A repeats the label {index[index.duplicated()][0]!r}. Use each once.")
+    return tuple(index)
 
 
 def to_csr(matrix: Any) -> Sparse:
@@ -106,13 +110,15 @@ def to_csr(matrix: Any) -> Sparse:
     index = sp.get_index_dtype(maxval=max(matrix.size, n))
     columns = np.broadcast_to(np.arange(n, dtype=index), matrix.shape)[filled]
     starts = np.zeros(len(matrix) + 1, dtype=index)
-    starts[1:] = np.cumsum([np.count_nonzero(row) for row in filled])
+    starts[1:] = np.cumsum(filled.sum(axis=1))
     return sp.csr_array((matrix[filled], columns, starts), shape=matrix.shape, dtype=float)
 
 
 def _free_form(n: int, maximize: bool) -> StandardForm:
     if not isinstance(maximize, bool | np.bool_):
         raise DataError(f"maximize={maximize!r} must be True or False.")
+    if n > MAX_NUMBERS:
+        raise SizeError(f"There are {n:,} costs and the limit is {MAX_NUMBERS:,}. Use fewer.")
     return StandardForm(
         exposure=sp.eye_array(n, format="csr"),
         exposure_offset=np.zeros(n),
@@ -127,6 +133,6 @@ def _free_form(n: int, maximize: bool) -> StandardForm:
     )
 
 
-def _reading(form: StandardForm) -> Reading:
-    block = CostBlock(Layout("costs", (form.n_costs,)), np.full(form.n_costs, np.nan))
+def _reading(form: StandardForm, costs: Layout) -> Reading:
+    block = CostBlock(costs, np.full(form.n_costs, np.nan))
     return Reading(form, (block,), MatrixBinding(form))

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
 import os
+import re
+import tempfile
+import zlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Literal
 
 import highspy
@@ -11,11 +16,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.base import CostBlock, Reading, listing
+from debias_solvers.adapters.convexity import square_root
 from debias_solvers.adapters.matrices import MatrixBinding
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.errors import ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
+
+# An error, or a warning that something other than a negligible entry was left out.
+FAULT = re.compile(r"ERROR|WARNING(?!.*(below tolerance|no nonzeros)).*ignored")
+# Two ways to ask for a maximum that HiGHS reads as a minimum. The second is PuLP's.
+MAXIMISE = re.compile(r"^(OBJSENSE[ \t]+|\*SENSE:)MAX", re.IGNORECASE | re.MULTILINE)
 
 
 def read(path: str | os.PathLike[str], uncertain: str | Iterable[str] | None) -> Reading:
@@ -55,18 +66,46 @@ def read(path: str | os.PathLike[str], uncertain: str | Iterable[str] | None) ->
 
 
 def _load(path: Any) -> Any:
-    if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
-        raise ModelError(f"There is no file at {path!r}. Pass the path of an MPS or LP file.")
-    highs = highspy.Highs()
-    highs.setOptionValue("output_flag", False)
+    """HiGHS passes over much that it cannot place with only a line in its log, so read the log."""
+    suffix, text = _text(path)
+    highs, log = highspy.Highs(), []
+    highs.setOptionValue("log_to_console", False)
     highs.setOptionValue("small_matrix_value", 1e-12)  # the least it allows; smaller ones vanish
-    if highs.readModel(os.fspath(path)) == highspy.HighsStatus.kError or not highs.getNumCol():
+    highs.setOptionValue("large_matrix_value", np.inf)
+    highs.cbLogging.subscribe(lambda event: log.append(event.message.strip()))
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, f"model{suffix}")
+        copy.write_text(text, encoding="utf-8")
+        failed = highs.readModel(str(copy)) == highspy.HighsStatus.kError
+    faults = [line.replace(str(copy), str(path)) for line in log if FAULT.match(line)]
+    if failed or faults or not highs.getNumCol():
+        cause = faults[0].partition(":")[2].strip() if faults else "it holds no columns"
         raise ModelError(
-            f"Cannot read a model from {path}. It must be a valid MPS or LP file, named .mps or "
-            ".lp, with no SOS, indicator or quadratic constraints."
+            f"Cannot read {path}: {cause}\nIt must be a whole MPS or LP file that defines each "
+            "name and number once, with no SOS, indicator or quadratic constraints."
         )
+    if suffix == ".mps" and MAXIMISE.search(text):
+        highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
     highs.ensureColwise()
     return highs.getModel()
+
+
+def _text(path: Any) -> tuple[str, str]:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"Got a {type(path).__name__}. Pass the path of an MPS or LP file.")
+    name = os.fsdecode(path).lower()
+    suffix = os.path.splitext(name.removesuffix(".gz"))[1]
+    if suffix not in (".mps", ".lp"):
+        raise ModelError(f"Cannot tell the format of {path}. Name it .mps, .lp, .mps.gz or .lp.gz.")
+    opener: Any = gzip.open if name.endswith(".gz") else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace") as file:
+            text = file.read()
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise ModelError(f"Cannot open {path}: {error}. Check the path and the file.") from None
+    if "\0" in text:
+        raise ModelError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8 text.")
+    return suffix, text
 
 
 def _choose(names: tuple[str, ...], costs: Floats, uncertain: Any) -> Ints:
@@ -110,4 +149,9 @@ def _quadratic(hessian: Any, sense: int) -> Sparse | None:
     shape = hessian.dim_, hessian.dim_
     triangle = sp.csc_array((hessian.value_, hessian.index_, hessian.start_), shape)
     quadratic = (sense * (triangle + sp.tril(triangle, -1).T)).tocsc()
+    if square_root(quadratic) is None:
+        raise ModelError(
+            "The file's quadratic objective is not convex (to maximise: not concave). Check the "
+            "signs of its quadratic terms, and the objective's sense."
+        )
     return quadratic if quadratic.nnz else None

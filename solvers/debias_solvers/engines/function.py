@@ -11,6 +11,7 @@ from debias_solvers.arrays import Floats
 from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.errors import ModelError, SolveError
 from debias_solvers.form import StandardForm
+from debias_solvers.numeric import is_pandas
 from debias_solvers.options import SolverOptions
 
 
@@ -49,6 +50,8 @@ class FunctionEngine(Engine):
     def _decision(self, answer: Any) -> Floats:
         n = self.form.n_costs
         need = f"It must return the decision alone, as {n} finite numbers."
+        if is_pandas(answer, "Series") and set(answer.index) == set(range(n)):
+            answer = answer.sort_index()
         try:
             x = np.atleast_1d(answer)
             if answer is None or x.dtype.kind not in "biufO":
