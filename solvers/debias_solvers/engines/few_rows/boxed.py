@@ -23,7 +23,7 @@ THREADED_COLUMNS = 50_000  # with fewer, most of a solve is spent in Python
 
 
 class FewRows(Linear):
-    """Every solve starts cold, so a batch gives what its members would give one by one."""
+    """Every solve starts cold, and the members of a batch are solved together."""
 
     name = "few-rows"
 

@@ -1,8 +1,7 @@
 """Solves a linear program with few rows on a core of columns near the margin.
 
-A random sample of s columns estimates the duals to within about ``s^(-1/2)``. That settles all but
-``n s^(-1/2)`` columns, so a sample and a core of the order of ``n^(2/3)`` balance. The rest wait at
-their bounds, and pricing them at the core's duals proves the answer or brings them in.
+Good duals settle all other columns, which wait at their bounds. Pricing them at the core's duals
+proves the answer, or calls for a larger core.
 """
 
 from __future__ import annotations
@@ -11,36 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
-from debias_solvers.arrays import Floats, Ints
-from debias_solvers.engines.few_rows.simplex import (
-    Box,
-    Vertex,
-    dual_noise,
-    dual_simplex,
-    left_product,
-    product,
-)
+from debias_solvers.arrays import Floats
+from debias_solvers.engines.few_rows.guess import Guesser, sample_size
+from debias_solvers.engines.few_rows.simplex import Box, Vertex, dual_noise, from_slacks
 
-DIRECT_SHARE = 6  # a core must leave out this many times its size to repay picking it
-
-
-def core_size(n: int, m: int) -> int:
-    return int(max(np.sqrt(m) * n ** (2 / 3), 20 * m, 200))
-
-
-def draw(weight: Floats, size: int) -> tuple[Ints, Floats]:
-    """About ``size`` items, more likely the more they weigh, and the chance that each had."""
-    share = (weight / (weight.sum() or 1) + (weight > 0) / len(weight)) / 2
-    chance = np.minimum(size * share, 1)
-    drawn = np.flatnonzero(np.random.default_rng(0).random(len(weight)) < chance)
-    return drawn, chance[drawn]
+DIRECT_SHARE = 3  # a core repays picking it only among this many times its size,
+DIRECT_ENTRIES = 4000  # and in a batch with this many costs
+GROWTH = 4
 
 
 class Program:
-    """``matrix @ x = rhs`` with ``0 <= x <= width``. The last columns are the rows' slacks.
-
-    Each answer depends on its own costs alone.
-    """
+    """``matrix @ x = rhs`` with ``0 <= x <= width``. The last columns are the rows' slacks."""
 
     def __init__(self, matrix: Floats, width: Floats, rhs: Floats) -> None:
         self.matrix, self.width = matrix, width
@@ -66,73 +46,53 @@ class Program:
         if not m:
             none = np.zeros((len(cost), 0), dtype=int)
             return Vertex(np.ones(len(cost), dtype=bool), self.width * (cost < 0), 1.0 * none, none)
-        size = core_size(n, m)
-        if n <= DIRECT_SHARE * size:
-            slacks = np.tile(np.arange(n - m, n), (len(cost), 1))
-            return dual_simplex(self._box, cost, slacks, np.tile(self.width, (len(cost), 1)))
-        drawn, sample = self._sample
-        guess = sample.solve(cost[:, drawn])
-        reduced = self._price(cost, guess.duals)
-        room = np.copysign(self.width, reduced)
-        return self._improve(cost, reduced, drawn[guess.basis], room, size)
+        size = sample_size(n, m)
+        if n <= DIRECT_SHARE * size or cost.size <= DIRECT_ENTRIES:
+            return from_slacks(self._box, cost)
+        return self._near(cost, self._guesser.guess(cost, size / 4), size)
 
     @cached_property
-    def _sample(self) -> tuple[Ints, Program]:
-        """Each drawn column is widened to stand for those that were not."""
-        m, n = self.matrix.shape
-        drawn, chance = draw((self.width * self.norms)[:-m], core_size(n, m))
-        drawn, chance = np.r_[drawn, n - m : n], np.r_[chance, np.ones(m)]
-        width = self.width[drawn] / chance
-        return drawn, Program(self.matrix.take(drawn, axis=1), width, self._box.rhs[0])
+    def _guesser(self) -> Guesser:
+        return Guesser(self._box)
 
     @cached_property
-    def _ruler(self) -> tuple[Floats, Floats]:
-        """Turns ``reduced * room`` into the distance that the duals must move to flip a column."""
-        weight = self.width * self.norms
-        idle = np.where(weight > 0, 0.0, np.inf)
-        idle[-len(self.matrix) :] = -np.inf
-        return 1 / np.where(weight > 0, weight, 1.0), idle
+    def _lever(self) -> Floats:
+        """Turns a reduced cost into the distance that the duals must move to flip its column."""
+        movable = (self.width * self.norms > 0)[: -len(self.matrix)]
+        norms = self.norms[: len(movable)]
+        return np.divide(1, norms, out=np.full(len(norms), np.inf), where=movable)
 
-    def _price(self, cost: Floats, duals: Floats) -> Floats:
-        reduced = left_product(duals, self._box.matrix)
-        return np.subtract(cost, reduced, out=reduced)
-
-    def _improve(
-        self, cost: Floats, reduced: Floats, basis: Ints, room: Floats, size: int
-    ) -> Vertex:
-        """Solve on the ``size`` columns that are mispriced or nearest to it, then on more."""
-        box, each = self._box, np.arange(len(cost))[:, None]
-        if 2 * size > cost.shape[1]:
-            return dual_simplex(box, cost, basis, room)
-        distance = reduced * room
-        distance *= self._ruler[0]
-        distance += self._ruler[1]
-        distance[each, basis] = -np.inf
-        core = np.sort(distance.argpartition(size, axis=1)[:, :size], axis=1)
-        x = np.maximum(np.negative(room, out=distance), 0.0, out=distance)
-        x[each, core] = 0.0
+    def _near(self, cost: Floats, duals: Floats, size: int) -> Vertex:
+        """Solve on the slacks and the ``size`` columns nearest the margin, then on more."""
+        box, each, (m, n) = self._box, np.arange(len(cost))[:, None], self.matrix.shape
+        if 2 * size > n - m:
+            return from_slacks(box, cost)
+        work = duals @ self.matrix
+        raised = cost < work
+        distance = np.abs(np.subtract(cost, work, out=work), out=work)[:, :-m]
+        with np.errstate(invalid="ignore"):  # NaN sorts last, with the other idle columns
+            distance *= self._lever
+        core = np.tile(np.arange(n - m - size, n), (len(cost), 1))
+        core[:, :size] = np.sort(distance.argpartition(size, axis=1)[:, :size], axis=1)
+        raised[each, core] = False
+        x = self.width * raised
         matrix = np.ascontiguousarray(self.matrix.take(core, axis=1).transpose(1, 0, 2))
-        rhs, width = box.rhs - product(box.matrix, x), self.width[core]
-        part = dual_simplex(
-            Box(matrix, self.norms[core], width, rhs, box.metric),
-            cost[each, core],
-            (core[:, None] == basis[:, :, None]).argmax(axis=2),
-            np.copysign(width, room[each, core]),
+        rhs = box.rhs - x @ self.matrix.T
+        part = from_slacks(
+            Box(matrix, self.norms[core], self.width[core], rhs, box.metric), cost[each, core]
         )
         x[each, core] = part.x
         vertex = Vertex(part.optimal.copy(), x, part.duals, core[each, part.basis])
 
-        solved = part.optimal  # the duals of an infeasible core have run far off
-        repriced = self._price(cost, part.duals)
-        wrong = np.signbit(repriced) != np.signbit(room)
+        worth = np.matmul(part.duals, self.matrix, out=work)
+        wrong = (cost < worth) != raised
         wrong[each, core] = False
-        k, j = np.divmod(np.flatnonzero(wrong), cost.shape[1])
+        k, j = np.divmod(np.flatnonzero(wrong), n)
         noise = dual_noise(cost[k, j, None], part.duals[k], self.norms[j, None])[:, 0]
-        vertex.optimal[k[(np.abs(repriced[k, j]) > noise) & (self.width[j] > 0)]] = False
-        if not vertex.optimal.all():
-            reduced[solved], basis[solved] = repriced[solved], vertex.basis[solved]
-            room[solved] = np.where(2 * x[solved] > self.width, -self.width, self.width)
-            pending = ~vertex.optimal
-            state = (array[pending] for array in (cost, reduced, basis, room))
-            vertex.update(pending, self._improve(*state, size=2 * size))  # type: ignore[misc]
+        vertex.optimal[k[(np.abs(cost[k, j] - worth[k, j]) > noise) & (self.width[j] > 0)]] = False
+        if (pending := ~vertex.optimal).any():
+            # The duals of a core that misses many columns have run far off.
+            closer = part.optimal & (np.bincount(k, minlength=len(cost)) < size)
+            duals = np.where(closer[:, None], part.duals, duals)
+            vertex.update(pending, self._near(cost[pending], duals[pending], GROWTH * size))
         return vertex

@@ -56,6 +56,11 @@ class Vertex(NamedTuple):
             array[chosen] = values
 
 
+def uniforms(count: int) -> Floats:
+    """Fixed draws. Under a common seed they could be the very numbers that made the model."""
+    return np.random.default_rng(0x5EED_C0DE_0B0C).random(count)
+
+
 def left_product(vectors: Floats, matrices: Floats) -> Floats:
     return (vectors[:, None] @ matrices)[:, 0]
 
@@ -70,7 +75,14 @@ def dual_noise(cost: Floats, duals: Floats, norms: Floats) -> Floats:
     return DUAL_TOLERANCE * (np.abs(cost) + reach * norms)
 
 
-def dual_simplex(box: Box, cost: Floats, basis: Ints, room: Floats, attempt: int = 0) -> Vertex:
+def from_slacks(box: Box, cost: Floats) -> Vertex:
+    """Solve from the basis of the last columns."""
+    m, n = box.matrix.shape[1:]
+    basis = np.tile(np.arange(n - m, n), (len(cost), 1))
+    return _solve(box, cost, basis, np.broadcast_to(box.width, cost.shape).copy(), 0)
+
+
+def _solve(box: Box, cost: Floats, basis: Ints, room: Floats, attempt: int) -> Vertex:
     """Solve from any ``basis``, with tied columns starting as ``room`` says. Both are overwritten.
 
     Every verdict rests on quantities recomputed from the basis.
@@ -105,13 +117,13 @@ def dual_simplex(box: Box, cost: Floats, basis: Ints, room: Floats, attempt: int
         # vertex that is optimal for the true ones too, or nearly so.
         typical = np.abs(cost).mean(axis=1, keepdims=True)
         nudge = 1e-9 * (np.abs(cost) + np.where(typical > 0, typical, 1.0) * box.norms)
-        reduced += np.sign(room) * nudge * np.random.default_rng(0).random(cost.shape[1])
+        reduced += np.sign(room) * nudge * uniforms(cost.shape[1])
     # Clipping every basic column by its tolerance must leave the rows within their slack.
     tolerance = slack[pending].min(axis=1, keepdims=True) / (2 * basis.shape[1])
     with np.errstate(divide="ignore", over="ignore"):
         steps = 20 + 10 * basis.shape[1]
         _pivot(box, steps, tolerance, reduced, inverse[pending], top[pending], room, basis)
-    vertex.update(pending, dual_simplex(box, cost, basis, room, attempt + 1))
+    vertex.update(pending, _solve(box, cost, basis, room, attempt + 1))
     return vertex
 
 
