@@ -37,6 +37,10 @@ class Assignment(NetworkEngine[Table]):
         if table.spare_rows:
             spare = np.where(table.optional, 0.0, np.inf)
             matrix = np.vstack([matrix, np.tile(spare, (table.spare_rows, 1))])
+        if matrix.shape[0] == matrix.shape[1]:
+            # Each row and column is paid once. Without their minima the searches are shorter.
+            matrix -= matrix.min(axis=1, keepdims=True)
+            matrix -= matrix.min(axis=0)
         try:
             place = linear_sum_assignment(matrix)[1][: len(cheapest)]
         except ValueError:  # infeasible

@@ -23,7 +23,6 @@ from debias_solvers.options import SolverOptions
 Plan = TypeVar("Plan")
 Answer = TypeVar("Answer")
 
-_THREADED_ARCS = 5_000  # with fewer, most of a solve is spent in Python
 _SHORT = 1 - 1e-10  # a step at the very end of a move is a tie, which rounding must not decide
 
 
@@ -51,13 +50,14 @@ class NetworkEngine(Engine, Generic[Plan]):
     """
 
     _plan_for: Callable[[StandardForm], Plan | None]
+    _threaded_arcs = 5_000  # with fewer, most of a solve is spent in Python
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
         network, plan = find_network(form), self._plan_for(form)
         assert network is not None and plan is not None, "build it through detect"
         self.network, self.plan = network, plan
-        self.releases_gil = network.n_arcs >= _THREADED_ARCS
+        self.releases_gil = network.n_arcs >= self._threaded_arcs
         self._backup: Engine | None = None
 
     @classmethod

@@ -1,99 +1,92 @@
-"""Shortest distances from one node: by one sweep on an acyclic graph, else by Dijkstra's method."""
+"""Shortest routes from one node: by one sweep on an acyclic graph, else by Dijkstra's method."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
 
 from debias_solvers.arrays import Floats, Ints
-from debias_solvers.engines.jit import Kernel, subroutine
+from debias_solvers.engines.jit import Kernel
 from debias_solvers.engines.network.graph import offsets
 
 
-@dataclass(frozen=True, eq=False)
 class Digraph:
-    """Arcs sorted by their tails. In an acyclic graph every arc leads to a higher node."""
+    """Takes costs that are not negative."""
 
-    tail: Ints  # by arc
-    first: Ints  # by node: where its arcs start in the two arrays below
-    arc: Ints
-    head: Ints
-    acyclic: bool
-
-    @classmethod
-    def of(cls, tail: Ints, head: Ints, n_nodes: int) -> Digraph:
+    def __init__(self, tail: Ints, head: Ints, n_nodes: int, source: int) -> None:
+        self.tail, self.head, self.n_nodes, self.source = tail, head, n_nodes, source
+        self._first = offsets(tail, n_nodes)
+        # The arcs sorted by tail. Unsigned indices spare compiled code a test for each lookup.
         arc = np.argsort(tail, kind="stable")
-        return cls(tail, offsets(tail, n_nodes), arc, head[arc], bool((tail < head).all()))
+        self._arcs = np.stack([arc, tail[arc], head[arc]], axis=1).astype(np.uint32)
 
-    def search(self, costs: Floats, source: int, target: int = -1) -> tuple[Floats, Ints, Ints]:
-        """Each node's distance and last arc, and the arcs of a shortest path to ``target``.
+    def tree(self, costs: Floats) -> tuple[Floats, Ints]:
+        """Each node's distance, and the last arc of its route or -1."""
+        return self._search(costs, -1)[:2]
 
-        With a target, only the nodes nearer than it need be right. Costs may be negative only if
-        the graph is acyclic.
-        """
-        n = len(self.first) - 1
-        distance, via = np.full(n, np.inf), np.full(n, -1)
-        distance[source] = 0.0
-        path = np.empty(n, dtype=np.int64)
-        arrays = self.tail, self.first, self.arc, self.head, costs, distance, via, path
-        count = (_sweep if self.acyclic else _dijkstra)(len(costs), *arrays, source, target)
-        return distance, via, path[:count][::-1].copy()
+    def route(self, costs: Floats, target: int) -> Ints:
+        """The arcs of a shortest route, in order. The target must be reachable."""
+        return self._search(costs, target)[2]
+
+    def _search(self, costs: Floats, target: int) -> tuple[Floats, Ints, Ints]:
+        steps = 3 * len(costs)
+        return _dijkstra(steps, self._first, self._arcs, self.tail, costs, self.source, target)
+
+
+class Acyclic(Digraph):
+    """Takes any costs, since every arc leads to a higher node."""
+
+    def tree(self, costs: Floats) -> tuple[Floats, Ints]:
+        distance, via = self._sweep(costs, self.source)[0], np.full(self.n_nodes, -1)
+        tight = np.flatnonzero(distance[self.tail] + costs == distance[self.head])
+        via[self.head[tight]] = tight
+        return distance, via
+
+    def route(self, costs: Floats, target: int) -> Ints:
+        return self._sweep(costs, target)[1]
+
+    def _sweep(self, costs: Floats, target: int) -> tuple[Floats, Ints]:
+        return _sweep(2 * len(costs), self._arcs, costs, self.n_nodes, self.source, target)
 
 
 @Kernel
-def _sweep(
-    tail: Ints,
-    first: Ints,
-    arc: Ints,
-    head: Ints,
-    cost: Floats,
-    distance: Floats,
-    via: Ints,
-    path: Ints,
-    source: int,
-    target: int,
-) -> int:
-    for k in range(first[source], first[target]):
-        there = distance[tail[arc[k]]] + cost[arc[k]]
-        if there < distance[head[k]]:
-            distance[head[k]], via[head[k]] = there, arc[k]
-    return _trace(tail, via, target, path)
+def _sweep(arcs: Ints, cost: Floats, n: int, source: int, target: int) -> tuple[Floats, Ints]:
+    """Finding the route afterwards keeps the main loop free of unpredictable branches."""
+    distance = np.full(n, np.inf)
+    distance[source] = 0.0
+    for k in range(len(arcs)):
+        there, known = distance[arcs[k, 1]] + cost[arcs[k, 0]], distance[arcs[k, 2]]
+        distance[arcs[k, 2]] = there if there < known else known
+    route, start, node = np.empty(n, np.int64), n, target
+    for k in range(len(arcs) - 1, -1, -1):
+        if arcs[k, 2] == node and distance[arcs[k, 1]] + cost[arcs[k, 0]] == distance[node]:
+            start -= 1
+            route[start], node = arcs[k, 0], arcs[k, 1]
+    return distance, route[start:].copy()
 
 
 @Kernel
 def _dijkstra(
-    tail: Ints,
-    first: Ints,
-    arc: Ints,
-    head: Ints,
-    cost: Floats,
-    distance: Floats,
-    via: Ints,
-    path: Ints,
-    source: int,
-    target: int,
-) -> int:
-    heap = [(0.0, source)]
+    first: Ints, arcs: Ints, tail: Ints, cost: Floats, source: int, target: int
+) -> tuple[Floats, Ints, Ints]:
+    n = len(first) - 1
+    distance, via = np.full(n, np.inf), np.full(n, -1)
+    distance[source] = 0.0
+    heap: list[tuple[float, Any]] = [(0.0, source)]
     while heap:
         here, node = heappop(heap)
         if node == target:
             break
         if here == distance[node]:
             for k in range(first[node], first[node + 1]):
-                there = here + cost[arc[k]]
-                if there < distance[head[k]]:
-                    distance[head[k]], via[head[k]] = there, arc[k]
-                    heappush(heap, (there, head[k]))
-    return _trace(tail, via, target, path)
-
-
-@subroutine
-def _trace(tail: Ints, via: Ints, node: int, path: Ints) -> int:
-    """Write the arcs that lead to ``node`` into ``path``, last first, and count them."""
-    count = 0
+                there, head = here + cost[arcs[k, 0]], np.int64(arcs[k, 2])
+                if there < distance[head]:
+                    distance[head], via[head] = there, arcs[k, 0]
+                    heappush(heap, (there, head))
+    route, start, node = np.empty(n, np.int64), n, target
     while node >= 0 and via[node] >= 0:
-        path[count], node = via[node], tail[via[node]]
-        count += 1
-    return count
+        start -= 1
+        route[start], node = via[node], tail[via[node]]
+    return distance, via, route[start:].copy()

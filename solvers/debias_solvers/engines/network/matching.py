@@ -57,14 +57,14 @@ def lay_out(network: Network) -> Table | None:
     item, item_low, _ = _renumber(item, is_item, low, high)
     bin_, low, high = _renumber(bin_, is_bin, low, high)
     high = np.minimum(high, np.bincount(bin_))
-    if (low > high).any() or (low % 1).any() or (high % 1).any():
+    if (np.maximum(low, 1) > high).any() or (low % 1).any() or (high % 1).any():
         return None
 
     n_items, n_bins = len(item_low), len(low)
     places = np.r_[high, np.count_nonzero(item_low == 0)].astype(int)
     spare_rows = int(places.sum()) - n_items if low.any() else 0
     cells = (n_items + spare_rows) * places.sum()
-    if places.sum() < n_items or cells > max(_CELLS, _CELLS_PER_ARC * n_arcs):
+    if not low.sum() <= n_items <= places.sum() or cells > max(_CELLS, _CELLS_PER_ARC * n_arcs):
         return None
     columns = np.repeat(np.arange(n_bins + 1), places)
     place = np.arange(len(columns)) - (np.cumsum(places) - places)[columns]

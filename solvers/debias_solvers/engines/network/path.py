@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Engine
 from debias_solvers.engines.network.base import NetworkEngine, planner
-from debias_solvers.engines.network.distances import Digraph
+from debias_solvers.engines.network.distances import Acyclic, Digraph
 from debias_solvers.engines.network.flow import MinCostFlow
 from debias_solvers.engines.network.graph import ArcSteps, Network, climb
 from debias_solvers.engines.network.residual import Residual, cycle_steps
@@ -33,14 +33,19 @@ class Trip:
     load: float
 
     @cached_property
+    def acyclic(self) -> bool:
+        return bool((self.tail < self.head).all())
+
+    @cached_property
     def forward(self) -> Digraph:
-        return Digraph.of(self.tail, self.head, len(self.number))
+        kind = Acyclic if self.acyclic else Digraph
+        return kind(self.tail, self.head, len(self.number), self.source)
 
     @cached_property
     def backward(self) -> Digraph:
         """Arcs turned round and nodes counted from the other end."""
         last = len(self.number) - 1
-        return Digraph.of(last - self.head, last - self.tail, last + 1)
+        return type(self.forward)(last - self.head, last - self.tail, last + 1, last - self.sink)
 
 
 def _trip(network: Network) -> Trip | None:
@@ -67,21 +72,22 @@ class ShortestPath(NetworkEngine[Trip]):
 
     name = "shortest-path"
     _plan_for = staticmethod(planner(_trip))
+    _threaded_arcs = 30_000
 
     def _new_backup(self) -> Engine:
         return MinCostFlow.detect(self.form, self.options) or super()._new_backup()
 
     def _optimise(self, costs: Floats) -> tuple[Floats, Ints] | None:
         trip = self.plan
-        if not trip.forward.acyclic and costs.min() < 0:
+        if not trip.acyclic and costs.min() < 0:
             return None
-        path = trip.forward.search(costs, trip.source, trip.sink)[2]
+        path = trip.forward.route(costs, trip.sink)
         return self.network.columns(path, trip.load), path
 
     def _arc_steps(self, state: Ints, costs: Floats, arcs: Ints, moves: Floats) -> ArcSteps:
         trip, path, n = self.plan, state, self.network.n_nodes
-        since, came_by, _ = trip.forward.search(costs, trip.source)
-        until, goes_by, _ = trip.backward.search(costs, n - 1 - trip.sink)
+        since, came_by = trip.forward.tree(costs)
+        until, goes_by = trip.backward.tree(costs)
         until, goes_by = until[::-1], goes_by[::-1]
         # How much longer than the optimum the best route over each arc is.
         detour = np.maximum(since[trip.tail] + costs + until[trip.head] - since[trip.sink], 0.0)
@@ -89,7 +95,7 @@ class ShortestPath(NetworkEngine[Trip]):
         reach, position = np.abs(moves), np.full(len(costs), -1)
         position[path] = np.arange(len(path))
         distance = np.where(moves < 0, detour[arcs], np.inf)
-        unsure = (costs[arcs] + moves < 0) & (not trip.forward.acyclic)
+        unsure = (costs[arcs] + moves < 0) & (not trip.acyclic)
 
         # An arc of the path is left for the best route round it. That route has an arc from a
         # node whose own best route leaves the path before it to one whose route leaves it after,

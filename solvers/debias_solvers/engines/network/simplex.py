@@ -57,7 +57,7 @@ def optimise(network: Network, costs: Floats, tree: Tree, penalty: float = 0.0) 
     rise = np.where(tree.upward, -link_cost, link_cost)
     potential = np.zeros(n + 1)
     arrays = (network.tail, network.head, network.capacity, costs, *tree, rise, potential)
-    solved = _pivot(4 * m + 20 * n, *arrays)
+    solved = _pivot(2 * m * n**0.5, *arrays)
     return potential[:n] if solved else None
 
 
