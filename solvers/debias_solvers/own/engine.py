@@ -46,6 +46,7 @@ class OwnEngine(Engine):
     """
 
     name = "own"
+    probe_chunks = 16
 
     def __init__(self, form: StandardForm, options: SolverOptions, solver: Solver) -> None:
         super().__init__(form, options)

@@ -8,6 +8,7 @@ import numpy as np
 from pyomo.core import maximize
 
 from debias_solvers.adapters.base import Reading
+from debias_solvers.adapters.convexity import square_root
 from debias_solvers.adapters.pyomo.binding import PyomoBinding
 from debias_solvers.adapters.pyomo.columns import read_columns
 from debias_solvers.adapters.pyomo.components import Names
@@ -15,7 +16,6 @@ from debias_solvers.adapters.pyomo.constraints import Constraints
 from debias_solvers.adapters.pyomo.costs import find_uncertain
 from debias_solvers.adapters.pyomo.expander import Expander
 from debias_solvers.adapters.pyomo.objective import Terms, expose, split, symbols_of
-from debias_solvers.adapters.pyomo.quadratics import square_root
 from debias_solvers.adapters.pyomo.refusals import not_convex
 from debias_solvers.adapters.pyomo.structure import checked_objective
 from debias_solvers.arrays import Ints, Sparse
