@@ -110,7 +110,7 @@ def _stderr_from_precision(layout: Layout, data: Any) -> Floats:
     layout.refuse(
         precision < MAX_MAGNITUDE**-2,
         "precision is zero or negative",
-        "It is 1 / stderr**2. For a cost that is barely known, take its plausible spread as stderr.",
+        "It is 1 / stderr**2. For a barely known cost, use its plausible spread as stderr.",
     )
     return np.where(precision > MAX_MAGNITUDE**2, 0.0, 1 / np.sqrt(precision))
 
