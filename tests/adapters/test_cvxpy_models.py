@@ -267,6 +267,12 @@ def long_running_total(c):
 
 
 @model()
+def perspective(c):
+    x, s = cp.Variable(6), cp.Variable(nonneg=True)
+    return most(c @ x - cp.perspective(cp.sum_squares(x), s) - s / 2, budget(x))
+
+
+@model()
 def partly_optimised(c):
     x, y = cp.Variable(6), cp.Variable()
     recourse = least(2 * y, [y >= cp.sum(x) - 1.5, y >= 0])

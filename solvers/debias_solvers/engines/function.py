@@ -19,6 +19,7 @@ class FunctionEngine(Engine):
     """Takes the function's word that its answer is optimal."""
 
     name = "function"
+    probe_chunks = 16
 
     def __init__(
         self, form: StandardForm, options: SolverOptions, function: Callable[[Floats], Any]

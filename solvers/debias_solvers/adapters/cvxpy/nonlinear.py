@@ -28,7 +28,8 @@ class _Target(CLARABEL):  # type: ignore[misc]
     MI_SUPPORTED_CONSTRAINTS = CLARABEL.SUPPORTED_CONSTRAINTS
 
     def name(self) -> str:
-        return "DEBIAS_STANDARD_FORM"
+        # It must differ from "CLARABEL", yet find that solver when cp.perspective looks it up.
+        return "clarabel"
 
 
 class Compiled:
@@ -50,7 +51,7 @@ class Compiled:
             data, self._chain, self._inverse = cp.Problem(
                 objective, [*constraints, marker]
             ).get_problem_data(_Target(), ignore_dpp=True, canon_backend="COO", solver_opts={})
-        except (cp.SolverError, cp.error.DCPError, ValueError, NotImplementedError) as error:
+        except Exception as error:  # CVXPY's errors have no common base
             raise ModelError(
                 f"CVXPY cannot compile this model: {error} Check that problem.solve() works."
             ) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -31,7 +32,8 @@ from debias_solvers.layout import Layout
 def read(problem: Any, uncertain: Any = None) -> Reading:
     """Read ``problem`` as it is now, and leave it as it was."""
     try:
-        with LOCK, np.errstate(all="ignore"):  # NaN and infinity are refused later, by name
+        # NaN and infinity are refused later, by name, and CVXPY's advice would be about our copy.
+        with LOCK, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return _read(problem, uncertain)
     except RecursionError:
         raise ModelError(
