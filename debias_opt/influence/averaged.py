@@ -1,0 +1,231 @@
+"""The fit of a model that minimises an average over its samples."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from debias_opt.influence.fit import Fit, Linearised, ModelDecision, Scorer, checked_score, slopes
+from debias_opt.influence.leverage import Moves, leave_out
+from debias_opt.influence.newton import Point, Smooth
+from debias_opt.influence.program import Program, Recourse
+from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.adapters.loss.model import LossModel
+from debias_solvers.adapters.loss.structure import SHARED, Owners
+from debias_solvers.arrays import Floats, Ints
+
+ROUND_ENTRIES = 60_000  # a model with this many nonzeros is split into folds once
+MAX_ROUNDS = 10
+HIGH_LEVERAGE = 0.2  # of its own rise: beyond it, one Newton step may fall short of a refit
+
+
+class AveragedFit(Fit):
+    """Smooth models are solved in their shared columns, and the others as a whole."""
+
+    def __init__(self, model: LossModel, owners: Owners) -> None:
+        self.model, self.owners = model, owners
+        self.samples, self.counts, self.sense = model.samples, model.counts, model.form.sense
+        self.scale = model.scale if model.score is None else 1.0
+        self.signature = _signature(model, owners)
+        self._smooth = Smooth.of(model, owners)
+        self._recourse = Recourse(model, owners)
+        self._programs: list[Program] = []
+        self._newton_solves = 0
+        size = model.form.rows.nnz + model.costs.linear.nnz + model.costs.factor.nnz
+        most = 2 if model.form.integer.any() else MAX_ROUNDS
+        self.rounds = int(np.clip(ROUND_ENTRIES // max(size, 1), 1, most))
+        self._point = self._first_point()
+        self.engine = (self._point or self._program).engine.name
+        self.solution = self._settled(self._point, self._program_solution(), self.counts)
+        self.costs = self._costs(self.solution)
+        self.decision = ModelDecision(model.binding, self.solution)
+        values = self.decision.values()
+        own = np.unique(model.variable[owners.column != SHARED])
+        chosen = np.setdiff1d(model.variable, [-1, *own])
+        chosen = chosen if len(chosen) else np.arange(len(model.variables))
+        found = [values[model.variables[k]] for k in chosen]
+        self.x = found[0] if len(found) == 1 else found
+
+    @property
+    def solves(self) -> int:  # type: ignore[override]
+        return self._newton_solves + self._recourse.solves + sum(p.solves for p in self._programs)
+
+    def refit(self, counts: Ints) -> Scorer:
+        point, x = None, None
+        weights = counts / counts.sum()
+        if self._point is not None:
+            point = self._newton(weights, self._point.optimum.x, self._expansion)
+        if point is None:
+            x = self._program.solve(weights).x
+        return lambda samples: self._costs(self._settled(point, x, counts, samples))[samples]
+
+    def linearise(self) -> Linearised | None:
+        if (moves := self._moves) is None:
+            return None
+        doubtful, n = moves.crossing, self.samples.size
+        first, corrected = self._rises(moves)
+        if not self._is_own_loss:
+            doubtful = np.ones(n, dtype=bool)
+        elif not self._trained.costs.quadratic:
+            doubtful = doubtful | (abs(corrected - first) > HIGH_LEVERAGE * abs(corrected))
+        refits = int(moves.crossing.sum()) if self._trained.costs.quadratic else n
+        return Linearised(first, corrected, doubtful, refits)
+
+    def leave_one_out(self, samples: Ints) -> Floats:
+        if self._point is None and not (self._program.engine.form.curved or self._is_integer):
+            return self._shared_refits(samples)
+        if self._point is None or not self._trained.costs.quadratic or self._moves is None:
+            return super().leave_one_out(samples)
+        # The Newton step of a quadratic is exact while the active set stays.
+        moves, costs = self._moves, np.empty(len(samples))
+        crossing = moves.crossing[samples]
+        costs[crossing] = super().leave_one_out(samples[crossing])
+        steady = samples[~crossing]
+        if self._is_own_loss:
+            costs[~crossing] = (self.costs + self._rises(moves)[1])[steady]
+        else:
+            z = self._point.optimum.x
+            costs[~crossing] = [self._costs_at(z + moves.newton[i])[i] for i in steady]
+        return costs
+
+    # What is trained, where that differs from what is scored, is up to these four.
+
+    @cached_property
+    def _trained(self) -> Smooth:
+        assert self._smooth is not None
+        return self._smooth
+
+    def _build_program(self) -> Program:
+        return Program(self.model, self.owners, self.signature)
+
+    def _first_point(self) -> Point | None:
+        if self._smooth is None:
+            return None
+        shared = self._smooth.shared
+        start = np.zeros(len(shared))
+        if not self._smooth.costs.quadratic:
+            start = self._program.optimum.x[shared]
+        return self._newton(self.weights, start)
+
+    def _unsettled(self, counts: Ints) -> Any:
+        """The samples whose recourse a solve with these counts leaves open."""
+        return counts == 0
+
+    @property
+    def _is_own_loss(self) -> bool:
+        return self.model.score is None
+
+    @property
+    def _is_integer(self) -> bool:
+        return bool(self.model.form.integer.any())
+
+    @property
+    def _program(self) -> Program:
+        if not self._programs:
+            self._programs.append(self._build_program())
+        return self._programs[0]
+
+    def _program_solution(self) -> Floats | None:
+        return self._program.optimum.x if self._point is None else None
+
+    def _newton(self, weights: Floats, z: Floats, at: Expansion | None = None) -> Point | None:
+        self._newton_solves += 1
+        return self._trained.solve(weights, z, at)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        assert self._point is not None
+        return self._trained.costs.expand(self._point.optimum.x)
+
+    @cached_property
+    def _moves(self) -> Moves | None:
+        if self._point is None or not self._expansion.finite:
+            return None
+        return leave_out(self._trained, self._point, self._expansion, self.counts)
+
+    def _rises(self, moves: Moves) -> tuple[Floats, Floats]:
+        assert self._point is not None
+        z, steps = self._point.optimum.x, np.nan_to_num(moves.newton)
+        if self._is_own_loss:
+            certain = self.model.certain.substituted(self._trained.basis, self._trained.origin)
+            gradients = self._expansion.gradients + certain.gradient(z)
+            first = (gradients * moves.first_order).sum(axis=1)
+            bend = moves.bend + ((certain.matrix @ steps.T).T * steps).sum(axis=1) / 2
+            corrected = (gradients * steps).sum(axis=1) + bend
+        else:
+            first, corrected = (slopes(self._costs_at, z, m) for m in (moves.first_order, steps))
+        return first, np.where(np.isnan(moves.newton).any(axis=1), np.nan, corrected)
+
+    def _settled(
+        self, point: Point | None, x: Floats | None, counts: Ints, samples: Ints | None = None
+    ) -> Floats:
+        """The model's columns, with the recourse of ``samples`` at its best."""
+        if point is not None:
+            return self._trained.lift(point.optimum.x)
+        assert x is not None
+        x, unsettled = x[: self.model.form.n_columns], self._unsettled(counts)
+        if self._smooth is not None:
+            return x
+        wanted = np.flatnonzero(unsettled) if samples is None else samples[unsettled[samples]]
+        return self._recourse.complete(x, wanted)
+
+    def _costs_at(self, z: Floats) -> Floats:
+        return self._costs(self._trained.lift(z))
+
+    def _costs(self, x: Floats) -> Floats:
+        model, smooth = self.model, self._smooth
+        if model.score is not None:
+            return self.sense * checked_score(model.score(x), self.samples)
+        costs = model.costs.at(x) if smooth is None else smooth.costs.at(x[smooth.shared])
+        return costs + float(model.certain.at(x))
+
+    def _shared_refits(self, samples: Ints) -> Floats:
+        """In a linear program, samples whose costs have the same slope share one refit."""
+        program, weights = self._program, self.weights
+        gradients = program.gradients(program.optimum, weights)
+        unit = abs(gradients).max(axis=0) + np.finfo(float).tiny
+        _, group = np.unique(
+            np.round(gradients[samples] / unit, 7) + 0.0, axis=0, return_inverse=True
+        )
+        shared, base = self.owners.column == SHARED, self.model.costs.at(self.solution)
+        costs, waiting = np.empty(len(samples)), np.ones(len(samples), dtype=bool)
+        for k, i in enumerate(samples):
+            if not waiting[k]:
+                continue
+            counts = self.without(i)
+            optimum = program.solve(counts / counts.sum())
+            x = self._settled(None, optimum.x, counts)
+            served = np.arange(len(samples)) == k
+            peers = waiting & (group == group[k])
+            # The refit without i is also one without j, if both have i's slope at its optimum.
+            if peers.sum() > 2:
+                rise = gradients[i] @ (x - self.solution)[shared]
+                error = self.model.costs.at(x)[i] - base[i] - rise
+                if abs(error) <= 1e-9 * abs(base).max():
+                    moved = program.gradients(optimum, counts / counts.sum())[samples]
+                    served |= peers & (abs(moved - gradients[i]) <= 1e-7 * unit).all(axis=1)
+            costs[served], waiting[served] = self._costs(x)[samples[served]], False
+        return costs
+
+
+def _signature(model: LossModel, owners: Owners) -> Floats:
+    """A scrambled sum of each sample's numbers."""
+
+    def scrambled(matrix: Any, *columns: Floats) -> Floats:
+        matrix = matrix.copy()
+        matrix.data = np.cbrt(matrix.data)
+        sides = (np.cbrt(np.nan_to_num(side, posinf=0, neginf=0)) for side in columns)
+        total: Floats = matrix.sum(axis=1) + np.e * sum(sides)
+        return total
+
+    form, costs, n = model.form, model.costs, model.samples.size
+    rows = scrambled(form.rows, form.row_lower, form.row_upper)
+    bounds = np.cbrt(np.nan_to_num([form.lower, form.upper], posinf=0, neginf=0)).sum(axis=0)
+    total = scrambled(costs.linear, costs.offset)
+    total += costs.loading @ scrambled(costs.factor, costs.shift)
+    total += model.curves.loading @ scrambled(model.curves.inner, model.curves.shift)
+    total += np.bincount(owners.row + 1, rows, n + 1)[1:]
+    total += np.bincount(owners.column + 1, bounds, n + 1)[1:]
+    return np.round(total / (abs(total).max() or 1), 11)

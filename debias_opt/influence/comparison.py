@@ -1,0 +1,163 @@
+"""Scores procedures on the same samples, and reports one of them or the best."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from debias_opt.influence.procedures import Procedure
+from debias_opt.influence.resampling import Dealer
+from debias_opt.influence.scoring import check_method, score
+from debias_opt.results import Candidate, Result, Stats
+from debias_opt.settings import require_whole
+from debias_solvers.arrays import Floats, Ints
+from debias_solvers.errors import DataError
+from debias_solvers.layout import Layout
+
+DRAWS = 20_000
+# The variance of the noise added to the scores, as a share of their own. Less is nearer to the
+# choice that was really made, and more gives a steadier figure.
+LEVEL = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    """A scored candidate, minimised and in the first one's order. It holds no solver."""
+
+    name: str
+    result: Result
+    costs: Floats
+    noise: float
+
+
+class Comparison:
+    def __init__(self, method: Any, seed: int, started: float) -> None:
+        check_method(method)
+        require_whole(seed, "seed", 0)
+        self._method, self._seed, self._started = method, seed, started
+        self._entries: list[_Entry] = []
+
+    def add(self, name: str, procedure: Procedure, read_before: bool = False) -> float:
+        """Fit and score a procedure, and return its debiased cost."""
+        if not isinstance(procedure, Procedure):
+            raise DataError(
+                f"Candidate {name!r} is a {type(procedure).__name__}, not a procedure. Wrap a "
+                "model as SampleAverage(model, loss)."
+            )
+        self._started -= procedure.seconds * read_before
+        fit = procedure.fit()
+        if not self._entries:
+            self._samples, self._counts, self._sense = fit.samples, fit.counts, fit.sense
+            self._scale, self._order = fit.scale, Dealer.order_of(fit)
+        place = self._aligned(name, fit.samples, fit.counts, fit.sense, fit.scale)
+        found = score(fit, self._method, Dealer(fit.counts, place[self._order], self._seed))
+        self._scored = found.counts[place]
+        weights, sense, index = found.counts / found.counts.sum(), fit.sense, fit.samples
+        shares = sense * (weights * found.costs - fit.weights * fit.costs)
+        result = Result(
+            value=sense * float(weights @ found.costs),
+            in_sample=sense * float(fit.weights @ fit.costs),
+            stderr=self._stderr(found.costs[place], found.noise),
+            x=fit.x,
+            policy=procedure,
+            method=found.method,
+            stats=Stats(fit.engine, fit.solves, 0.0),
+            maximize=sense < 0,
+            decision=fit.decision,
+            notes=tuple(filter(None, (found.note, *fit.notes))),
+            shares=lambda: _series(shares, index),
+        )
+        self._entries.append(_Entry(name, result, found.costs[place], found.noise))
+        return sense * result.value
+
+    def single(self, entry: int = 0) -> Result:
+        result = self._entries[entry].result
+        solves = sum(other.result.stats.solves for other in self._entries)
+        stats = Stats(result.stats.engine, solves, time.perf_counter() - self._started)
+        return replace(result, stats=stats)
+
+    def select(self, policies: list[Any] | None = None) -> Result:
+        first, sense = self._entries[0], self._sense
+        values = np.array([sense * entry.result.value for entry in self._entries])
+        best = int(np.argmax(values <= values.min() + 1e-12 * abs(values).max()))
+        candidates = tuple(
+            Candidate(
+                entry.name,
+                entry.result.in_sample,
+                entry.result.value,
+                float(values[0] - values[k]),
+                self._stderr(
+                    entry.costs - first.costs, np.hypot(entry.noise, first.noise) * (k > 0)
+                ),
+                k == best,
+            )
+            for k, entry in enumerate(self._entries)
+        )
+        luck, result = sense * self._luck(values), self.single(best)
+        shares, weights = result.shares, 1 / self._samples.size
+        assert shares is not None
+        result = replace(
+            result,
+            value=result.value + luck,
+            policy=result.policy if policies is None else policies[best],
+            candidates=candidates,
+            baseline=first.name,
+            shares=lambda: shares() + luck * weights,
+        )
+        result.load()
+        return result
+
+    def _aligned(self, name: str, samples: Layout, counts: Ints, sense: int, scale: float) -> Ints:
+        """For each of the first candidate's samples, its place among this one's."""
+        n, first = self._samples.size, self._samples
+        if samples.size != n:
+            raise DataError(
+                f"Candidate {name!r} has {samples.size} samples, but the first has {n}. Fit every "
+                "candidate to the same samples."
+            )
+        place = np.arange(n)
+        if first.labels is not None and samples.labels is not None:
+            if set(first.labels) == set(samples.labels):
+                place = samples.index.get_indexer(first.index)
+        fault = None
+        if not np.array_equal(counts[place], self._counts):
+            fault = "has other counts than the first. Give every candidate the same counts."
+        elif sense != self._sense:
+            fault = "differs in sense from the first. Let all minimise or all maximise."
+        elif np.isclose(max(scale / self._scale, self._scale / scale), counts.sum(), rtol=1e-9):
+            fault = "and the first differ in that one sums its loss. Let all take the mean."
+        if fault:
+            raise DataError(f"Candidate {name!r} {fault}")
+        return place
+
+    def _centred(self, costs: Floats) -> Floats:
+        """Terms whose squares add up to the variance of the mean of the costs."""
+        total = self._scored.sum()
+        deviations = costs - (costs @ self._scored / total)[..., None]
+        terms: Floats = deviations * np.sqrt(self._scored / (total * max(total - 1, 1)))
+        return terms
+
+    def _stderr(self, costs: Floats, noise: float) -> float:
+        return float(np.hypot(np.linalg.norm(self._centred(costs)), noise))
+
+    def _luck(self, values: Floats) -> float:
+        """How much the least of the values flatters its candidate, by Stein's identity.
+
+        It is minus the covariance between each value's error and the event that it is chosen.
+        """
+        costs = np.array([entry.costs for entry in self._entries])
+        terms = self._centred(costs - costs[0])
+        sizes, axes = np.linalg.eigh(terms @ terms.T)
+        normal = np.random.default_rng(self._seed).standard_normal((DRAWS // 2, len(values)))
+        errors = np.r_[normal, -normal] @ (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
+        chosen = np.argmin(values + np.sqrt(LEVEL) * errors, axis=1)
+        return max(float(-errors[np.arange(DRAWS), chosen].mean() / np.sqrt(LEVEL)), 0.0)
+
+
+def _series(shares: Floats, samples: Layout) -> Any:
+    import pandas as pd
+
+    return pd.Series(shares, index=samples.index, name="influence")

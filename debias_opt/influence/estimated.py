@@ -1,0 +1,100 @@
+"""The fit of a procedure that estimates parameters and then optimises."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from debias_opt.influence.estimates import Regression
+from debias_opt.influence.fit import Fit, Linearised, Scorer, checked_score, slopes
+from debias_opt.influence.plan import Plan
+from debias_solvers.arrays import Floats, Ints
+
+CHUNK_ENTRIES = 2**20
+MAX_DIFFERENCES = 30  # the most parameters to differentiate by solving again
+
+
+class EstimatedFit(Fit):
+    """The chain rule: from a sample to theta by its influence, and on to the decision."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._estimates = plan, plan.estimates
+        self.samples, self.sense = plan.samples, plan.sense
+        n = plan.samples.size
+        self.counts = np.ones(n, dtype=int)
+        self.signature = np.round(np.cbrt(plan.estimates[0].data).reshape(n, -1).sum(axis=1), 11)
+        self.separate = any(isinstance(estimate, Regression) for estimate in plan.estimates)
+        self._thetas = [estimate.theta for estimate in plan.estimates]
+        self.solves = 1
+        self._solved = plan.solve(self._thetas)
+        self.engine = self._solved.engine
+        self.x, self.decision = plan.report(self._solved.x)
+        self.costs = self._scorer(self._thetas, self._solved.x)(np.arange(n))
+
+    def refit(self, counts: Ints) -> Scorer:
+        thetas = [estimate.fit(counts) for estimate in self._estimates]
+        return self._scorer(thetas, None if self.separate else self._decide(thetas))
+
+    def linearise(self) -> Linearised | None:
+        n = self.samples.size
+        if self.separate:
+            rises = [self._slope(i) for i in range(n)]
+            return Linearised(np.array(rises), None, np.ones(n, dtype=bool), n)
+        jacobian = self._solved.jacobian() if all(e.direct for e in self._estimates) else None
+        size = sum(map(len, self._thetas))
+        if jacobian is None and size <= MAX_DIFFERENCES:
+            jacobian = self._differences()
+        if jacobian is None or not np.isfinite(jacobian).all():
+            return None
+        width = max(CHUNK_ENTRIES // size, 1)
+        parts = (self._moves(slice(start, start + width)) for start in range(0, n, width))
+        moves = np.vstack([part @ jacobian.T for part in parts])
+        if not np.isfinite(moves).all():
+            return None
+        return Linearised(slopes(self._costs, self._solved.x, moves), None, np.ones(n, bool), n)
+
+    def _moves(self, samples: slice) -> Floats:
+        """How theta moves when a sample is left out."""
+        return -np.hstack([e.influence(samples) for e in self._estimates]) / self.samples.size
+
+    def _differences(self) -> Floats | None:
+        """Central differences over the distance that a sample moves each parameter."""
+        steps = np.sqrt((self._moves(slice(None)) ** 2).mean(axis=0))
+        if not np.isfinite(steps).all():
+            return None
+        jacobian, start = np.zeros((len(self._solved.x), len(steps))), 0
+        for estimate, theta in zip(self._estimates, self._thetas, strict=True):
+            for j in np.flatnonzero(steps[start : start + len(theta)]):
+                move, step = np.zeros(len(steps)), steps[start + j] / 10
+                move[start + j] = step
+                if estimate.symmetric:  # each of two mirrored entries takes half of their effect
+                    square = move[start : start + len(theta)].reshape(round(len(theta) ** 0.5), -1)
+                    square[:] = (square + square.T) / 2
+                ends = [self._decide(self._moved(sign * move)) for sign in (1, -1)]
+                jacobian[:, start + j] = (ends[0] - ends[1]) / (2 * step)
+            start += len(theta)
+        return jacobian
+
+    def _slope(self, sample: int) -> float:
+        move = self._moves(slice(sample, sample + 1))[0] / 10
+        ends = [self._scorer(self._moved(s * move), None)(np.array([sample]))[0] for s in (1, -1)]
+        return float(5 * (ends[0] - ends[1]))
+
+    def _moved(self, move: Floats) -> list[Floats]:
+        parts = np.split(move, np.cumsum([len(theta) for theta in self._thetas])[:-1])
+        return [theta + part for theta, part in zip(self._thetas, parts, strict=True)]
+
+    def _decide(self, thetas: list[Floats], sample: int = -1) -> Floats:
+        self.solves += 1
+        return self._plan.solve(thetas, sample).x
+
+    def _scorer(self, thetas: list[Floats], x: Floats | None) -> Callable[[Ints], Floats]:
+        if x is None or self.separate:
+            return lambda samples: np.array(
+                [self._costs(self._decide(thetas, i))[i] for i in samples]
+            )
+        return lambda samples: self._costs(x)[samples]
+
+    def _costs(self, x: Floats) -> Floats:
+        return self.sense * checked_score(self._plan.score(x), self.samples)

@@ -1,0 +1,220 @@
+"""Estimates of a model's parameters, each with its influence function."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from debias_opt.influence import likelihood
+from debias_solvers.arrays import Floats, Ints
+from debias_solvers.errors import DataError
+from debias_solvers.numeric import is_pandas
+
+
+class Estimate(ABC):
+    """A flat vector theta fitted to ``data``, whose rows are the samples."""
+
+    direct = True  # whether the parameter's entries are theta itself
+    symmetric = False
+
+    def __init__(self, data: Any) -> None:
+        self.data = as_table(data, type(self).__name__)
+        self.index = (
+            data.index if is_pandas(data, "DataFrame") or is_pandas(data, "Series") else None
+        )
+        self.columns = list(data.columns) if is_pandas(data, "DataFrame") else None
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    @cached_property
+    def theta(self) -> Floats:
+        return self.fit(np.ones(len(self.data), dtype=int))
+
+    @abstractmethod
+    def fit(self, counts: Ints) -> Floats:
+        """theta, with each sample observed this many times."""
+
+    @abstractmethod
+    def influence(self, samples: slice) -> Floats:
+        """A row for each sample: the derivative of theta as the data move toward it."""
+
+    def value(self, theta: Floats, size: int | None) -> Any:
+        """What the parameter of this ``size`` receives, or a function where that is None."""
+        return theta.reshape(self.data.shape[1:])
+
+
+class Mean(Estimate):
+    """The mean of the rows of ``data``."""
+
+    def fit(self, counts: Ints) -> Floats:
+        return np.ravel(np.average(self.data, axis=0, weights=counts))
+
+    def influence(self, samples: slice) -> Floats:
+        return self.data[samples].reshape(-1, len(self.theta)) - self.theta
+
+
+class Covariance(Estimate):
+    """The covariance of the columns of ``data``, divided by n - 1 as in ``numpy.cov``."""
+
+    symmetric = True
+
+    def fit(self, counts: Ints) -> Floats:
+        return np.ravel(np.cov(self.data.reshape(len(counts), -1).T, fweights=counts))
+
+    def influence(self, samples: slice) -> Floats:
+        rows, n = self._centred[samples], len(self.data)
+        products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
+        return products * n / (n - 1) - self.theta
+
+    def value(self, theta: Floats, size: int | None) -> Any:
+        return theta.reshape(() if self.data.ndim == 1 else (self._centred.shape[1],) * 2)
+
+    @cached_property
+    def _centred(self) -> Floats:
+        return np.reshape(self.data - self.data.mean(axis=0), (len(self.data), -1))
+
+
+class MEstimator(Estimate):
+    """The theta that minimises the mean of ``criterion(theta, data)``, found from ``start``.
+
+    The criterion is smooth and convex near its minimum, and returns one number for each row.
+    """
+
+    def __init__(self, criterion: Callable[[Any, Floats], Any], data: Any, start: Any) -> None:
+        super().__init__(data)
+        self.columns = None
+        self._criterion, self._start = criterion, np.array(start, dtype=float)
+        values = self._each(self._start.ravel())
+        if values.shape != (len(self.data),) or not np.isfinite(values).all():
+            raise DataError(
+                f"criterion(start, data) must give {len(self.data)} finite numbers, one for each "
+                "row. Return them before they are summed, and start where they are defined."
+            )
+
+    def fit(self, counts: Ints) -> Floats:
+        return likelihood.minimise(self._each, counts / counts.sum(), self._first_guess(counts))
+
+    def influence(self, samples: slice) -> Floats:
+        return self._influence[samples]
+
+    def value(self, theta: Floats, size: int | None) -> Any:
+        return theta.reshape(self._start.shape)
+
+    def _first_guess(self, counts: Ints) -> Floats:
+        start = self._start.ravel() if (counts == 1).all() else self.theta
+        return likelihood.approach(self._each, counts / counts.sum(), start)
+
+    def _each(self, theta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.asarray(self._criterion(theta.reshape(self._start.shape), self.data), float)
+
+    @cached_property
+    def _influence(self) -> Floats:
+        return likelihood.influence(self._each, self.theta, len(self.data))
+
+
+class Distribution(MEstimator):
+    """A continuous SciPy ``family`` fitted by maximum likelihood, with some parameters fixed.
+
+    A function receives the frozen distribution. A parameter with k entries receives k equally
+    likely values of it, to use as scenarios. ``Distribution(stats.expon, demand, loc=0)`` fits the
+    scale alone.
+    """
+
+    direct = False
+
+    def __init__(self, family: Any, data: Any, **fixed: float) -> None:
+        from scipy.stats import rv_continuous
+
+        if not isinstance(family, rv_continuous):
+            raise DataError("family must be a continuous SciPy family, such as scipy.stats.norm.")
+        self._family, self._fixed = family, fixed
+        self._names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        if not set(fixed) < set(self._names):
+            raise DataError(
+                f"{family.name} has the parameters {', '.join(self._names)}. Fix only some of these."
+            )
+        self.data = as_table(data, "Distribution")
+        if self.data.ndim > 1 or not np.ptp(self.data):
+            raise DataError("Distribution needs one column of numbers that are not all equal.")
+        start = self._first_guess(np.ones(len(self.data), dtype=int))
+        super().__init__(lambda t, rows: -family.logpdf(rows, **self._settings(t)), data, start)
+
+    def __repr__(self) -> str:
+        return f"Distribution({self._family.name})"
+
+    def value(self, theta: Floats, size: int | None) -> Any:
+        if size is None:
+            return self._family(**self._settings(theta))
+        return self._family.ppf((np.arange(size) + 0.5) / size, **self._settings(theta))
+
+    def _settings(self, theta: Floats) -> dict[str, float]:
+        free = (name for name in self._names if name not in self._fixed)
+        return {**self._fixed, **dict(zip(free, theta, strict=True))}
+
+    def _first_guess(self, counts: Ints) -> Floats:
+        fixed = {f"f{name}": value for name, value in self._fixed.items()}
+        try:
+            found = self._family.fit(np.repeat(self.data, counts), **fixed)
+        except (ValueError, RuntimeError) as error:
+            raise DataError(f"{self._family.name} cannot be fitted to the data: {error}") from error
+        return np.array(found)[[name not in self._fixed for name in self._names]]
+
+
+class Regression(Estimate):
+    """Least-squares predictions of ``outcomes`` from ``features``, with an intercept.
+
+    Each sample is scored on the decision made for its own features. The decision that is reported
+    is the one for the features ``at``, by default their mean.
+    """
+
+    def __init__(self, features: Any, outcomes: Any, at: Any = None) -> None:
+        super().__init__(outcomes)
+        if self.index is not None and not self.index.equals(getattr(features, "index", self.index)):
+            raise DataError("features and outcomes differ in their index. Give them the same rows.")
+        if is_pandas(features, "DataFrame") and hasattr(at, "keys"):
+            at = [at.get(column, np.nan) for column in features.columns]
+        table = as_table(features, "Regression")
+        table = table.reshape(len(table), -1)
+        point = table.mean(axis=0) if at is None else np.ravel(np.asarray(at, dtype=float))
+        if len(table) != len(self.data) or np.isfinite(point).sum() != table.shape[1]:
+            raise DataError(
+                "Regression needs a row of features for each outcome, and a number in at for each "
+                "feature. Check their shapes."
+            )
+        rows = (np.r_[table, [point]] - table.mean(axis=0)) / (
+            table.std(axis=0) + (np.ptp(table, axis=0) == 0)
+        )
+        self._design = np.c_[np.ones(len(rows)), rows]  # the last row is ``at``
+
+    def fit(self, counts: Ints) -> Floats:
+        roots = np.sqrt(counts)[:, None]
+        outcomes = self.data.reshape(len(counts), -1)
+        return np.ravel(np.linalg.lstsq(roots * self._design[:-1], roots * outcomes)[0])
+
+    def influence(self, samples: slice) -> Floats:
+        design, n = self._design[:-1], len(self.data)
+        residuals = self.data.reshape(n, -1) - design @ self.theta.reshape(design.shape[1], -1)
+        levers = n * np.linalg.pinv(design).T[samples]
+        return np.reshape(levers[:, :, None] * residuals[samples, None, :], (len(levers), -1))
+
+    def predict(self, theta: Floats, sample: int) -> Floats:
+        prediction: Floats = self._design[sample] @ theta.reshape(self._design.shape[1], -1)
+        return prediction
+
+
+def as_table(data: Any, what: str) -> Floats:
+    try:
+        table = np.array(data, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{what} needs a table of numbers, with a row for each sample.") from error
+    if not table.ndim or len(table) < 3 or not table.size:
+        raise DataError(f"{what} needs at least three samples, one in each row.")
+    if not np.isfinite(table).all():
+        raise DataError(f"The data of {what} hold NaN or infinity. Fill or drop those rows.")
+    return table

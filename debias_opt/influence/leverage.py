@@ -1,0 +1,152 @@
+"""How a smooth optimum moves when one observation is left out.
+
+With N observations, leaving out one of sample i adds ``(mean gradient - g_i) / N`` to the gradient
+of the objective. To first order the optimum moves by ``K (g_i - mean gradient) / N``, where K is
+the inverse of the Lagrangian's Hessian along the active constraints. Taking the sample's own
+curvature out of K as well, by the Woodbury identity, gives a full Newton step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from debias_opt.influence.newton import Point, Smooth
+from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.arrays import Bools, Floats, Ints, Sparse
+from debias_solvers.engines.base import Sensitivity
+from debias_solvers.engines.kkt import KKT
+from debias_solvers.form import StandardForm
+
+CHUNK_ENTRIES = 2**20
+SINGULAR = 1e-7  # a leverage within this of one: the sample alone fixes part of the decision
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """A row for each sample.
+
+    Attributes:
+        first_order: The influence function's moves.
+        newton: The Newton steps. NaN where the rest of the data leave the decision open.
+        bend: Half the sample's own curvature along its Newton step.
+        crossing: Whether that step may change the active set.
+    """
+
+    first_order: Floats
+    newton: Floats
+    bend: Floats
+    crossing: Bools
+
+
+def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Moves | None:
+    """None where the optimum is at a tie, and so has no derivative."""
+    total, n = int(counts.sum()), len(counts)
+    weights, form = counts / total, point.engine.form
+    duals = point.engine.sensitivity(point.optimum)
+    loads = (at.gradients - weights @ at.gradients) / total
+    own, common = _split(at.curvature)
+    common_hessian = at.vectors.T @ (common[:, None] * at.vectors)
+    outside = smooth.outside.matrix.toarray()
+    hessian = at.hessian(weights) + outside
+    # The others' weights grow to make up for the one left out, so what is not theirs shrinks.
+    shrunk = hessian - (common_hessian + outside) / total
+    span, coordinates = _span(loads, at.vectors[np.unique(own.indices)])
+
+    def inverse(matrix: Floats) -> Floats:
+        kkt = KKT(replace(form, quadratic=sp.csc_array(matrix)), point.optimum, duals)
+        return (kkt.solve(span) @ coordinates).T
+
+    first = inverse(hessian)
+    second = first if np.array_equal(hessian, shrunk) else inverse(shrunk)
+    if not np.isfinite(first + second).all():
+        return None
+    newton, pushes, bend = loads @ second, loads.copy(), np.zeros(n)
+    for samples, sizes, vectors in _own_terms(own, at.vectors):
+        # With H_i = V' diag(sizes) V, the step is K (load + V' pull) for these pulls.
+        along = vectors.reshape(-1, vectors.shape[-1]) @ second
+        leverage = sizes[..., None] / total * (along.reshape(vectors.shape) @ vectors.mT)
+        system = np.eye(sizes.shape[1]) - leverage
+        stuck = _is_singular(system)
+        system[stuck] = np.eye(sizes.shape[1])
+        pulls = np.linalg.solve(
+            system, sizes[..., None] / total * (vectors @ newton[samples, :, None])
+        )
+        pushes[samples] += (vectors.mT @ pulls)[..., 0]
+        newton[samples] = pushes[samples] @ second
+        newton[samples[stuck]] = np.nan
+        bend[samples] = (sizes * (vectors @ newton[samples, :, None])[..., 0] ** 2).sum(axis=1) / 2
+    if common.any():
+        bend += ((newton @ common_hessian) * newton).sum(axis=1) / 2
+    forces = newton @ shrunk - pushes
+    crossing = _crossing(form, point.optimum.x, duals, newton, forces, 1 - 1 / total)
+    return Moves(loads @ first, newton, bend, crossing)
+
+
+def _split(curvature: Sparse) -> tuple[Sparse, Floats]:
+    """The terms that are each sample's own, and the size of those that all have alike."""
+    everywhere = np.bincount(curvature.indices, minlength=curvature.shape[1]) == curvature.shape[0]
+    common = np.zeros(curvature.shape[1])
+    block = curvature[:, everywhere].toarray()
+    common[everywhere] = np.where(np.ptp(block, axis=0) <= 1e-12 * abs(block[0]), block[0], 0)
+    own = sp.csr_array(curvature @ sp.diags_array(1.0 * (common == 0)))
+    own.eliminate_zeros()
+    return own, common
+
+
+def _span(*blocks: Floats) -> tuple[Floats, Floats]:
+    """A basis of the blocks' rows, and the map from a row to its coordinates.
+
+    K is needed on these alone. It does not exist on a direction that no sample can tell.
+    """
+    grams = [block.T @ block for block in blocks]
+    gram = sum(gram / (gram.trace() or 1) for gram in grams)
+    unit = np.sqrt(np.diagonal(gram))
+    unit = np.where(unit > 0, unit, 1)
+    sizes, axes = np.linalg.eigh(gram / np.outer(unit, unit))
+    axes = axes[:, sizes > 1e-13 * sizes[-1]]
+    return unit[:, None] * axes, axes.T / unit
+
+
+def _own_terms(own: Sparse, vectors: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """Chunks of the samples that have equally many terms, with their sizes and vectors."""
+    terms = np.diff(own.indptr)
+    for k in np.unique(terms[terms > 0]):
+        alike = np.flatnonzero(terms == k)
+        width = max(CHUNK_ENTRIES // (k * max(k, vectors.shape[1])), 1)
+        for samples in np.split(alike, range(width, len(alike), width)):
+            entries = own.indptr[samples, None] + np.arange(k)
+            yield samples, own.data[entries], vectors[own.indices[entries]]
+
+
+def _is_singular(systems: Floats) -> Bools:
+    singular: Bools = np.linalg.det(systems) < SINGULAR
+    singular[singular] = np.linalg.eigvals(systems[singular]).real.min(axis=1) < SINGULAR
+    return singular
+
+
+def _crossing(
+    form: StandardForm, x: Floats, duals: Sensitivity, steps: Floats, forces: Floats, shrink: float
+) -> Bools:
+    """Whether a step breaks a slack constraint, or turns the sign of an active one's dual."""
+    if form.cones is not None:
+        return np.ones(len(steps), dtype=bool)
+    rows = sp.vstack([form.rows, sp.eye_array(form.n_columns)], format="csr")
+    lower, upper = np.r_[form.row_lower, form.lower], np.r_[form.row_upper, form.upper]
+    dual = np.r_[duals.row_duals, duals.reduced_costs]
+    active = (dual != 0) | (lower == upper)
+    slack = ~active & (np.isfinite(lower) | np.isfinite(upper))
+    shares = np.linalg.pinv(rows[active].toarray())
+    signs = np.sign(dual[active]) * (lower < upper)[active]
+    crossing = np.zeros(len(steps), dtype=bool)
+    width = max(CHUNK_ENTRIES // len(dual), 1)
+    for start in range(0, len(steps), width):
+        part = slice(start, start + width)
+        levels = (rows[slack] @ (x + steps[part]).T).T
+        moved = shrink * dual[active] + forces[part] @ shares
+        crossing[part] = ((levels < lower[slack]) | (levels > upper[slack])).any(axis=1)
+        crossing[part] |= (signs * moved < 0).any(axis=1)
+    return crossing | np.isnan(steps).any(axis=1)

@@ -1,0 +1,109 @@
+"""A smooth model in its shared columns alone, solved by Newton's method within its constraints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from debias_opt.influence.program import engine_for
+from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.adapters.loss.model import LossModel, Quadratic
+from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted, shared_coordinates
+from debias_solvers.arrays import Floats, Ints, Sparse
+from debias_solvers.engines.base import Engine, Optimum
+from debias_solvers.errors import SolveError
+from debias_solvers.form import StandardForm
+
+MAX_COLUMNS = 2_000
+MAX_ENTRIES = 50_000_000  # of the dense gradients
+MAX_STEPS = 12
+CONVERGED = 1e-7  # the last step's effect beyond first order, against the spread of the costs
+
+
+class SmoothCosts(Protocol):
+    @property
+    def quadratic(self) -> bool: ...
+
+    def at(self, x: Floats, /) -> Floats: ...
+
+    def expand(self, x: Floats, /) -> Expansion: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """An optimum, with the engine of the quadratic model that it solves."""
+
+    optimum: Optimum
+    engine: Engine
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """The model in z, where the whole model's x is ``basis @ z + origin`` and z is ``x[shared]``.
+
+    ``outside`` is the objective without the samples' costs.
+    """
+
+    form: StandardForm
+    outside: Quadratic
+    costs: SmoothCosts
+    shared: Ints
+    basis: Sparse
+    origin: Floats
+
+    @classmethod
+    def of(cls, model: LossModel, owners: Owners) -> Smooth | None:
+        """None for a model that has recourse, integers or no curvature, or that is very wide."""
+        form, curves, outside = model.form, model.curves, model.certain + model.penalty
+        shared = np.flatnonzero(owners.column == SHARED)
+        entries = len(shared) * (len(curves.shift) + model.samples.size)
+        if form.integer.any() or len(shared) > MAX_COLUMNS or entries > MAX_ENTRIES:
+            return None
+        if not (len(curves.shift) or outside.matrix.nnz or form.cones):
+            return None
+        if (coordinates := shared_coordinates(model, owners)) is None:
+            return None
+        rows, cones = np.flatnonzero(owners.row == SHARED), np.flatnonzero(owners.cone == SHARED)
+        return cls(
+            restricted(form, shared, rows, cones, np.zeros(form.n_columns)),
+            outside.substituted(*coordinates),
+            curves.substituted(*coordinates),
+            shared,
+            *coordinates,
+        )
+
+    def lift(self, z: Floats) -> Floats:
+        x: Floats = self.basis @ z + self.origin
+        return x
+
+    def solve(self, weights: Floats, z: Floats, at: Expansion | None = None) -> Point | None:
+        """Full steps from ``z``, where the costs are ``at``. None if they do not converge.
+
+        A quadratic needs one step. Each is solved from cold, so that where the optimum is not
+        unique it owes nothing to ``z``.
+        """
+        for _ in range(MAX_STEPS):
+            at = at or self.costs.expand(z)
+            if not at.finite:
+                return None
+            hessian = at.hessian(weights)
+            model = Quadratic(weights @ at.gradients - hessian @ z, sp.csc_array(hessian))
+            model += self.outside
+            engine = engine_for(self.form, model)
+            try:
+                optimum = engine.solve(model.linear)
+            except SolveError:
+                if self.costs.quadratic:
+                    raise
+                return None
+            if self.costs.quadratic:
+                return Point(optimum, engine)
+            bend = self.costs.at(optimum.x) - at.values - at.gradients @ (optimum.x - z)
+            spread = at.values.std() + 1e-6 * abs(at.values).mean()
+            if weights @ abs(bend) <= CONVERGED * spread:
+                return Point(optimum, engine)
+            z, at = optimum.x, None
+        return None

@@ -1,0 +1,198 @@
+"""The procedures that turn samples into a decision. Each reads its model when it is made."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from debias_opt.influence.fit import Fit
+from debias_opt.influence.reading import read_score, reader_for
+from debias_opt.settings import require_number
+from debias_solvers.errors import DataError, ModelError
+
+if TYPE_CHECKING:
+    from debias_solvers.adapters.loss.model import LossModel
+
+
+class Procedure(ABC):
+    seconds = 0.0  # spent on reading the model
+
+    @abstractmethod
+    def fit(self) -> Fit:
+        """Run the procedure on all its samples, from fresh solver state."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class SampleAverage(Procedure):
+    """The model as written: it optimises the sum or mean of ``loss`` and any other terms.
+
+    Args:
+        model: A ``cvxpy.Problem`` or a concrete Pyomo model.
+        loss: The objective's own per-sample term: a CVXPY vector, or a Pyomo Expression or Var
+            that is indexed by sample.
+        score: Another per-sample cost to judge the decision by, in the objective's sense: an
+            expression like ``loss``, or a function of the variables' values.
+        counts: How often each scenario was observed, where their probabilities are unequal.
+        penalty: Whether the objective's terms outside ``loss`` only regularise the fit, and so are
+            left out of the value. By default norms of variables are, and other terms are not.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        loss: Any,
+        *,
+        score: Any = None,
+        counts: Any = None,
+        penalty: bool | None = None,
+    ) -> None:
+        from debias_solvers.adapters.loss.structure import find_owners
+
+        started = time.perf_counter()
+        if not (penalty is None or isinstance(penalty, bool)):
+            raise DataError(
+                "penalty must be True, to leave the objective's terms outside loss out of the "
+                "value, or False, to count them."
+            )
+        read = reader_for(model).read(model, loss, counts)
+        self._owners = find_owners(read)
+        self._model, self._notes = _counted(read, penalty)
+        if score is not None:
+            scores = read_score(model, score, read.samples)
+            self._model = replace(read, score=lambda x: scores(read.binding.values(x)))
+            self._notes = ()
+        self.seconds = time.perf_counter() - started
+
+    def fit(self) -> Fit:
+        fit = self._fit()
+        fit.notes = self._notes
+        return fit
+
+    def _fit(self) -> Fit:
+        from debias_opt.influence.averaged import AveragedFit
+
+        return AveragedFit(self._model, self._owners)
+
+
+class DistributionallyRobust(SampleAverage):
+    """The same model under the worst weights q with ``sum((q - p)**2 / p) <= rho / n``.
+
+    p is each sample's share of the n observations. For a radius that does not shrink with n, pass
+    ``rho = n * radius``. The decision is scored by its plain expected cost. The other arguments are
+    those of ``SampleAverage``.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        loss: Any,
+        rho: float,
+        *,
+        score: Any = None,
+        counts: Any = None,
+        penalty: bool | None = None,
+    ) -> None:
+        require_number(rho, "rho", least=0)
+        super().__init__(model, loss, score=score, counts=counts, penalty=penalty)
+        if rho and self._model.form.integer.any():
+            raise ModelError(
+                "DistributionallyRobust makes a conic model, which cannot have integer variables. "
+                "Relax them, or use SampleAverage."
+            )
+        self.rho = float(rho)
+
+    def __repr__(self) -> str:
+        return f"DistributionallyRobust(rho={self.rho:.4g})"
+
+    def _fit(self) -> Fit:
+        from debias_opt.influence.robust import RobustFit
+
+        if not self.rho:
+            return super()._fit()
+        return RobustFit(self._model, self._owners, self.rho / int(self._model.counts.sum()))
+
+
+class EstimateThenOptimize(Procedure):
+    """Estimates a model's parameters from the samples, and solves it as if they were exact.
+
+    Args:
+        model: A CVXPY problem or a Pyomo model, or a function from the estimates to an array.
+        estimates: For a model, a dict or list of pairs from each Parameter or mutable Param to its
+            estimate, such as ``Mean(returns)``. For a function, a list of its arguments' estimates.
+        score: The decision's cost on each sample, in the model's sense: an expression in the
+            model's variables or a function of their values, or a function of the array.
+        maximize: For a function, whether ``score`` is a profit.
+    """
+
+    def __init__(self, model: Any, estimates: Any, score: Any, *, maximize: bool = False) -> None:
+        from debias_opt.influence.plan import Plan
+
+        started = time.perf_counter()
+        self._plan = Plan.read(model, estimates, score, maximize)
+        self.seconds = time.perf_counter() - started
+
+    def __repr__(self) -> str:
+        return f"EstimateThenOptimize({', '.join(map(repr, self._plan.estimates))})"
+
+    def fit(self) -> Fit:
+        from debias_opt.influence.estimated import EstimatedFit
+
+        return EstimatedFit(self._plan)
+
+
+class Differentiable(Procedure):
+    """Minimises the mean of a JAX function over the samples. It needs the ``jax`` extra.
+
+    Args:
+        loss: ``loss(parameters, *row)``, the cost of one sample.
+        start: The parameters to start from: an array, or any tree of arrays.
+        data: An array with a row for each sample, or a tuple of them.
+        penalty: ``penalty(parameters)``, added in training and left out of the value.
+        score: Another function like ``loss`` to judge the result by.
+    """
+
+    def __init__(
+        self,
+        loss: Callable[..., Any],
+        start: Any,
+        data: Any,
+        *,
+        penalty: Callable[[Any], Any] | None = None,
+        score: Callable[..., Any] | None = None,
+    ) -> None:
+        try:
+            from debias_opt.influence.differentiable import Network
+        except ImportError as error:
+            raise ModelError(
+                "Differentiable needs JAX. Install it with: pip install 'debias-opt[jax]'"
+            ) from error
+        self._network = Network(loss, start, data, penalty, score)
+
+    def fit(self) -> Fit:
+        from debias_opt.influence.differentiable import NetworkFit
+
+        return NetworkFit(self._network)
+
+
+def _counted(model: LossModel, penalty: bool | None) -> tuple[LossModel, tuple[str, ...]]:
+    """Settle which terms outside the loss count toward the value, and say so if it is a guess."""
+    outside, nothing = model.certain + model.penalty, model.certain.zero(model.form.n_columns)
+    if penalty is not None:
+        parts = (nothing, outside) if penalty else (outside, nothing)
+        return replace(model, certain=parts[0], penalty=parts[1]), ()
+    if model.penalty.linear.any() or model.penalty.matrix.count_nonzero():
+        return model, (
+            "The objective's norm penalty is left out of these figures. If it is a real cost, pass "
+            "penalty=False.",
+        )
+    if model.certain.matrix.count_nonzero():
+        return model, (
+            "The objective's quadratic terms outside loss count as real costs. If they only "
+            "regularise the fit, pass penalty=True.",
+        )
+    return model, ()

@@ -1,0 +1,134 @@
+"""Solves a model for any weights on its samples, and a left-out sample's recourse."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from debias_solvers.adapters.loss.model import LossModel, Quadratic
+from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted
+from debias_solvers.arrays import Bools, Floats, Ints
+from debias_solvers.engines.base import Engine, Optimum
+from debias_solvers.engines.registry import build_engine
+from debias_solvers.form import StandardForm
+from debias_solvers.options import SolverOptions
+
+# A warm solve settles a tie in favour of the last solution, which has seen the left-out samples.
+# Weights that differ by this much settle it without them.
+JITTER = 1e-6
+
+
+def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
+    matrix = sp.csc_array(objective.matrix)
+    matrix.eliminate_zeros()
+    return build_engine(replace(form, quadratic=matrix if matrix.nnz else None), SolverOptions())
+
+
+class Program:
+    """The whole model in one engine. A change of the weights is a change of its costs."""
+
+    def __init__(self, model: LossModel, owners: Owners, signature: Floats) -> None:
+        self.model, self.owners = model, owners
+        form, n = model.form, model.samples.size
+        everything = map(np.arange, map(len, (owners.column, owners.row, owners.cone)))
+        self._form = restricted(form, *everything, np.zeros(form.n_columns))  # type: ignore[call-arg]
+        self._form = replace(self._form, row_names=form.row_names)
+        self._outside = model.certain + model.penalty
+        noise = np.random.default_rng(0).uniform(-JITTER, JITTER, n)
+        self._jitter = 1 + noise[np.argsort(np.argsort(signature, kind="stable"))]
+        objective = self._objective(model.counts / model.counts.sum())
+        self.engine = engine_for(self._form, objective)
+        self.optimum = self.engine.solve(objective.linear)
+        self.solves = 1
+        # With more unknowns than samples there are ties that no jitter settles.
+        self._warm = (owners.column == SHARED).sum() < n - 1
+
+    def solve(self, weights: Floats) -> Optimum:
+        objective = self._objective(weights * self._jitter)
+        self.solves += 1
+        if self.model.costs.curved:
+            return engine_for(self._form, objective).solve(objective.linear)
+        if not self._warm:
+            return self.engine.fresh().solve(objective.linear)
+        self.engine.restart(self.optimum)
+        return self.engine.solve(objective.linear)
+
+    def gradients(self, at: Optimum, weights: Floats) -> Floats:
+        """In a linear program, each sample's subgradient in the shared columns, from the duals."""
+        form, owner = self._form, self.owners.row
+        rows, shared = np.flatnonzero(owner != SHARED), np.flatnonzero(self.owners.column == SHARED)
+        duals = self.engine.sensitivity(at).row_duals[rows] if len(rows) else np.zeros(0)
+        weights = weights if at is self.optimum else weights * self._jitter
+        prices = duals / np.where(weights > 0, weights, np.inf)[owner[rows]]
+        spread = sp.csr_array((prices, (owner[rows], rows)), shape=(len(weights), form.n_rows))
+        found: Floats = (self.model.costs.linear - spread @ form.rows)[:, shared].toarray()
+        return found
+
+    def _objective(self, weights: Floats) -> Quadratic:
+        costs = self.model.costs
+        if costs.curved:
+            return self._outside + costs.total(weights)
+        return replace(self._outside, linear=self._outside.linear + weights @ costs.linear)
+
+
+class Recourse:
+    """Optimises some samples' own columns with the shared decision held fixed."""
+
+    def __init__(self, model: LossModel, owners: Owners) -> None:
+        self._model, self._owners = model, owners
+        self._own = np.flatnonzero(owners.column != SHARED)
+        self._rows = np.flatnonzero(owners.row != SHARED)
+        self._matrix = model.form.rows[self._rows]
+        self._pivots = self._matrix[:, self._own]
+        self._price = model.costs.linear.sum(axis=0)
+        self.solves = 0
+
+    def complete(self, x: Floats, samples: Ints) -> Floats:
+        if not (len(samples) and len(self._own)):
+            return x
+        if self._bounds_only:
+            return self._from_bounds(x)
+        model, owners = self._model, self._owners
+        wanted: Bools = np.zeros(model.samples.size + 1, dtype=bool)  # the last place is SHARED's
+        wanted[samples] = True
+        columns, rows, cones = (
+            np.flatnonzero(wanted[owner]) for owner in (owners.column, owners.row, owners.cone)
+        )
+        if not len(columns):
+            return x
+        x = x.copy()
+        x[columns] = 0
+        objective = Quadratic(self._price[columns], sp.csc_array((len(columns),) * 2))
+        if model.costs.curved:
+            basis = sp.eye_array(len(x), format="csc")[:, columns]
+            objective = model.costs.total(1.0 * wanted[:-1]).substituted(basis, x)
+        form = restricted(model.form, columns, rows, cones, x)
+        self.solves += 1
+        x[columns] = engine_for(form, objective).solve(objective.linear).x
+        return x
+
+    @cached_property
+    def _bounds_only(self) -> bool:
+        """Whether each row only bounds one priced column, as in a maximum or an absolute value."""
+        return bool(
+            (np.diff(self._pivots.indptr) == 1).all()
+            and (self._owners.cone == SHARED).all()
+            and self._price[self._own].all()
+            and not self._model.form.integer[self._own].any()
+            and not self._model.costs.factor[:, self._own].nnz
+        )
+
+    def _from_bounds(self, x: Floats) -> Floats:
+        form, own, pivot = self._model.form, self._own, self._pivots.data
+        x = x.copy()
+        x[own] = 0
+        used = self._matrix @ x
+        ends = (np.array([form.row_lower[self._rows], form.row_upper[self._rows]]) - used) / pivot
+        lower, upper = form.lower[own], form.upper[own]
+        np.maximum.at(lower, self._pivots.indices, ends.min(axis=0))
+        np.minimum.at(upper, self._pivots.indices, ends.max(axis=0))
+        x[own] = np.where(self._price[own] > 0, lower, upper)
+        return x

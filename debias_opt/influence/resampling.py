@@ -1,0 +1,74 @@
+"""Scores from refits. Each function returns a debiased cost for every sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from debias_opt.influence.fit import Fit
+from debias_solvers.arrays import Floats, Ints
+from debias_solvers.errors import DataError
+
+
+class Dealer:
+    """Draws subsets of the observations. They depend on the seed, and not on the rows' order."""
+
+    def __init__(self, counts: Ints, order: Ints, seed: int) -> None:
+        self._place, self._counts, self._seed = np.argsort(order), counts[order], seed
+
+    @staticmethod
+    def order_of(fit: Fit) -> Ints:
+        return np.lexsort((fit.costs, fit.counts, fit.signature))
+
+    def folds(self, folds: int, repeat: int = 0) -> Iterator[Ints]:
+        """How many observations of each sample every fold holds."""
+        total = int(self._counts.sum())
+        if folds > total:
+            raise DataError(
+                f"{folds} folds need as many samples, but there are {total}. Use fewer."
+            )
+        rng, left = np.random.default_rng([self._seed, repeat]), self._counts
+        for fold in range(folds):
+            held = rng.multivariate_hypergeometric(left, (total + fold) // folds)
+            left = left - held
+            yield held[self._place]
+
+    def resample(self, draw: int) -> Ints:
+        total = self._counts.sum()
+        rng = np.random.default_rng([self._seed, draw])
+        drawn: Ints = rng.multinomial(total, self._counts / total)[self._place]
+        return drawn
+
+
+def held_out(fit: Fit, held: Ints) -> Floats:
+    """The costs of the held observations under a fit to the others, and zero elsewhere."""
+    samples, costs = np.flatnonzero(held), np.zeros(len(held))
+    costs[samples] = fit.refit(fit.counts - held)(samples)
+    return costs
+
+
+def k_fold(fit: Fit, folds: Iterator[Ints]) -> Floats:
+    return sum((held * held_out(fit, held) for held in folds), np.zeros(1)) / fit.counts
+
+
+def corrected_folds(fit: Fit, folds: Iterator[Ints]) -> tuple[Floats, list[float]]:
+    """The debiased costs, and each fold's own estimate of the optimism.
+
+    A fit to m of n observations has the optimism a/m. Its cost on the held fold exceeds its cost on
+    all the data by m/n of that, which is a/n: the optimism of the fit to all n.
+    """
+    everything, total = np.arange(len(fit.counts)), fit.counts.sum()
+    costs, estimates = fit.costs.copy(), []
+    for held in folds:
+        change = fit.refit(fit.counts - held)(everything) - fit.costs
+        costs += (held / fit.counts - held.sum() / total) * change
+        estimates.append(float((held / held.sum() - fit.weights) @ change))
+    return costs, estimates
+
+
+def bootstrap(fit: Fit, dealer: Dealer, draws: int) -> Floats:
+    everything, costs = np.arange(len(fit.counts)), fit.costs.copy()
+    for counts in map(dealer.resample, range(draws)):
+        costs += (1 - counts / fit.counts) * (fit.refit(counts)(everything) - fit.costs) / draws
+    return costs

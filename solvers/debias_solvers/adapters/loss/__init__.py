@@ -1,0 +1,1 @@
+"""Reads a model whose objective averages a cost over samples."""

@@ -1,0 +1,125 @@
+"""Per-sample costs as a network of smooth scalar functions, with first and second derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+
+from debias_solvers.arrays import Floats, Ints, Sparse
+
+Derivatives = tuple[Floats, Floats, Floats]  # value, slope, curvature
+
+
+def _power(u: Floats, p: float) -> Derivatives:
+    if not (p > 1 and np.log2(p).is_integer()):  # the others are defined for u >= 0 alone
+        u = np.where(u < 0, np.nan, u)
+    return u**p, p * u ** (p - 1), p * (p - 1) * u ** (p - 2)
+
+
+def _huber(u: Floats, width: float) -> Derivatives:
+    inner = np.clip(u, -width, width)
+    return inner * (2 * u - inner), 2 * inner, 2.0 * (inner == u)
+
+
+# "pos" and "abs" are smooth only beneath a power above one.
+FUNCTIONS: dict[str, Callable[[Floats, float], Derivatives]] = {
+    "power": _power,
+    "huber": _huber,
+    "exp": lambda u, _: (np.exp(u),) * 3,
+    "log": lambda u, _: (np.log(u), 1 / u, -1 / u**2),
+    "entr": lambda u, _: (-u * np.log(u), -1 - np.log(u), -1 / u),
+    "logistic": lambda u, _: (np.logaddexp(0, u), expit(u), expit(u) * expit(-u)),
+    "pos": lambda u, _: (np.maximum(u, 0), 1.0 * (u > 0), 0 * u),
+    "abs": lambda u, _: (abs(u), np.sign(u), 0 * u),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Sample i has the Hessian ``sum(curvature[i, k] * outer(vectors[k], vectors[k]))``."""
+
+    values: Floats
+    gradients: Floats
+    vectors: Floats
+    curvature: Sparse
+
+    def hessian(self, weights: Floats) -> Floats:
+        product = self.vectors.T @ ((weights @ self.curvature)[:, None] * self.vectors)
+        symmetric: Floats = (product + product.T) / 2
+        return symmetric
+
+    @property
+    def finite(self) -> bool:
+        parts = self.values, self.gradients, self.vectors, self.curvature.data
+        return all(np.isfinite(part).all() for part in parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """The ``entries`` of v that apply one function, and are fed by earlier layers alone."""
+
+    function: str
+    setting: float
+    entries: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """``linear @ x + offset + loading @ v``, with ``v = f(inner @ x + feed @ v + shift)``."""
+
+    linear: Sparse
+    offset: Floats
+    loading: Sparse
+    inner: Sparse | Floats
+    feed: Sparse
+    shift: Floats
+    layers: tuple[Layer, ...]
+
+    @property
+    def quadratic(self) -> bool:
+        squares = all((layer.function, layer.setting) == ("power", 2) for layer in self.layers)
+        return squares and not self.feed.nnz
+
+    def substituted(self, basis: Sparse, origin: Floats) -> Curves:
+        """The same costs in a few columns z, where ``x = basis @ z + origin``."""
+        return replace(
+            self,
+            linear=self.linear @ basis,
+            offset=self.offset + self.linear @ origin,
+            inner=sp.csr_array(self.inner @ basis).toarray(),
+            shift=self.shift + self.inner @ origin,
+        )
+
+    def at(self, x: Floats) -> Floats:
+        values: Floats = self.linear @ x + self.offset + self.loading @ self._forward(x)[0]
+        return values
+
+    def expand(self, x: Floats) -> Expansion:
+        """The derivatives at ``x``, for curves that have been ``substituted``."""
+        value, slope, bend = self._forward(x)
+        vectors, adjoint = self.inner, self.loading
+        with np.errstate(all="ignore"):
+            if self.feed.nnz:
+                slopes = sp.diags_array(slope)
+                for _ in self.layers[1:]:
+                    vectors = self.inner + self.feed @ (slopes @ vectors)
+                    adjoint = self.loading + adjoint @ slopes @ self.feed
+            return Expansion(
+                self.linear @ x + self.offset + self.loading @ value,
+                self.linear.toarray() + (self.loading @ sp.diags_array(slope)) @ vectors,
+                vectors,
+                sp.csr_array(adjoint @ sp.diags_array(bend)),
+            )
+
+    def _forward(self, x: Floats) -> Floats:
+        direct = self.inner @ x + self.shift
+        found = np.zeros((3, len(direct)))
+        with np.errstate(all="ignore"):
+            for layer in self.layers:
+                u = (direct + self.feed @ found[0] if self.feed.nnz else direct)[layer.entries]
+                found[:, layer.entries] = FUNCTIONS[layer.function](u, layer.setting)
+        return found

@@ -1,0 +1,229 @@
+"""Reads a Pyomo model whose per-sample loss is linear or convex quadratic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from pyomo.core import Expression, Var
+
+from debias_solvers.adapters.convexity import ROUNDING
+from debias_solvers.adapters.loss.curves import Curves, Layer
+from debias_solvers.adapters.loss.model import (
+    Costs,
+    LossModel,
+    Quadratic,
+    per_observation,
+    read_counts,
+)
+from debias_solvers.adapters.pyomo import assemble, sense_of
+from debias_solvers.adapters.pyomo.components import (
+    as_component,
+    belongs_to,
+    describe,
+    entries_of,
+    layout_of,
+)
+from debias_solvers.adapters.pyomo.constraints import Constraints
+from debias_solvers.adapters.pyomo.expander import Expander
+from debias_solvers.adapters.pyomo.objective import split
+from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial
+from debias_solvers.adapters.pyomo.refusals import not_finite
+from debias_solvers.adapters.pyomo.structure import checked_objective
+from debias_solvers.arrays import Floats, Sparse
+from debias_solvers.errors import ModelError
+from debias_solvers.layout import Layout
+
+
+def read(model: Any, loss: Any, counts: Any) -> LossModel:
+    """Read ``model`` as it is now, and leave it as it was."""
+    objective = checked_objective(model)
+    loss = as_component(loss)
+    samples, entries = _entries(model, loss, "loss")
+    observed, sense = read_counts(counts, samples), sense_of(objective)
+    # While the objective is read, each entry of the loss is a symbol whose coefficient we want.
+    symbolic = Expander(entries)
+    try:
+        outside = symbolic.expand(objective.expr, objective)
+    except ModelError as error:
+        if "uncertain" not in str(error):
+            raise
+        raise _not_linear(objective) from None
+    if symbolic.first_cost(_curved_part(outside)) is not None:
+        raise _not_linear(objective)
+    expander = Expander((), symbolic.variables)
+    expander.fixed += symbolic.fixed
+    polynomials = [expander.expand(entry, entry) for entry in entries]
+    constraints = Constraints(expander)
+    constraints.read(model)
+    symbolic.variables = expander.variables
+    terms = split(outside, symbolic, objective)
+    scales = per_observation(sense * terms.offset, observed, samples)
+    form, binding = assemble(model, objective, terms, constraints, expander)
+    costs = _costs(polynomials, entries, form.n_columns).mixed(sp.diags_array(scales, format="csr"))
+    if (costs.loading.data < 0).any():
+        raise ModelError(
+            f"{describe(loss)} makes the model non-convex. Each entry must be convex where it is "
+            "minimised and concave where it is maximised: check the signs of its quadratic terms."
+        )
+
+    variables = [v for v in _components(expander.variables) if belongs_to(v, model)]
+    place = {id(variable): k for k, variable in enumerate(variables)}
+    variable = np.array(
+        [place.get(id(v.parent_component()), -1) for v in expander.variables], dtype=int
+    )
+    penalty = Quadratic.zero(form.n_columns)
+    certain = replace(penalty, linear=form.linear, constant=form.constant)
+    if form.quadratic is not None:
+        # A ridge is one multiple of the squares of variables that have no price of their own.
+        diagonal = form.quadratic.diagonal()
+        sizes = diagonal[diagonal != 0]
+        if len(sizes) == form.quadratic.nnz and not (np.ptp(sizes) or form.linear @ diagonal):
+            penalty = replace(penalty, matrix=form.quadratic)
+        else:
+            certain = replace(certain, matrix=form.quadratic)
+    size = len(costs.shift)
+    layers = (Layer("power", 2, np.arange(size)),)
+    feed = sp.csr_array((size, size))
+    return LossModel(
+        form=form,
+        certain=certain,
+        penalty=penalty,
+        costs=costs,
+        curves=Curves(
+            costs.linear, costs.offset, costs.loading, costs.factor, feed, costs.shift, layers
+        ),
+        samples=samples,
+        counts=observed,
+        scale=float(abs(scales).mean()),
+        variable=variable,
+        variables=variables,
+        binding=binding,
+    )
+
+
+def read_score(
+    model: Any, score: Any, samples: Layout | None
+) -> Callable[[Mapping[Any, Any]], Floats]:
+    """A function from the variables' values to the entries of a score, in ``samples``' order."""
+    layout, entries = _entries(model, as_component(score), "score")
+    if samples is not None:
+        labelled = dict(zip(layout.labels or (), range(layout.size), strict=True))
+        entries = [entries[int(k)] for k in samples.flatten(labelled, "score")]
+    expander = Expander()
+    polynomials = [expander.expand(entry, entry) for entry in entries]
+    costs = _costs(polynomials, entries, len(expander.variables))
+    owners = _components(expander.variables)
+    flat = [entry for owner in owners for entry in entries_of(owner, layout_of(owner))]
+    place = {id(entry): k for k, entry in enumerate(flat)}
+    chosen = np.array([place[id(variable)] for variable in expander.variables], dtype=int)
+    return lambda values: costs.at(
+        np.concatenate([np.zeros(0), *(np.ravel(values[owner]) for owner in owners)])[chosen]
+    )
+
+
+def _components(entries: Sequence[Any]) -> list[Any]:
+    return list({id(v): v for v in (entry.parent_component() for entry in entries)}.values())
+
+
+def _affine_rows(rows: Sequence[Polynomial], n_columns: int) -> tuple[Sparse, Floats]:
+    starts = np.cumsum([0, *(len(row.symbols) for row in rows)])
+    symbols = np.fromiter(chain.from_iterable(row.symbols for row in rows), int)
+    values = np.fromiter(chain.from_iterable(row.coefficients for row in rows), float)
+    matrix = sp.csr_array((values, symbols, starts), shape=(len(rows), n_columns))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix, np.array([row.constant for row in rows], dtype=float)
+
+
+def _entries(model: Any, thing: Any, what: str) -> tuple[Layout, list[Any]]:
+    if getattr(thing, "ctype", None) not in (Expression, Var):
+        raise ModelError(
+            f"{what} must be a Pyomo Expression or Var that is indexed by sample, but is a "
+            f"{type(thing).__name__}. Declare it as Expression(model.samples, rule=...)."
+        )
+    layout = layout_of(thing)
+    entries = entries_of(thing, layout)
+    if not belongs_to(thing, model):
+        raise ModelError(f"{describe(thing)} is not in this model. Pass the model's own {what}.")
+    if len(layout.shape) > 1:
+        raise ModelError(
+            f"{describe(thing)} has {len(layout.shape)} index sets, but must have one entry for "
+            "each sample. Sum over the other sets in an Expression that is indexed by sample."
+        )
+    return layout, entries
+
+
+def _not_linear(objective: Any) -> ModelError:
+    return ModelError(
+        f"loss stands inside a nonlinear term of {describe(objective)}. Pass the whole per-sample "
+        "term as loss, and build the objective from its sum or mean."
+    )
+
+
+def _curved_part(polynomial: Polynomial) -> Polynomial:
+    """The products of two symbols, and the squares."""
+    part = Polynomial()
+    pairs = [p for p in zip(polynomial.first, polynomial.second, strict=True) if ONE not in p]
+    part.first, part.squares = [symbol for pair in pairs for symbol in pair], polynomial.squares
+    return part
+
+
+def _costs(polynomials: Sequence[Polynomial], entries: Sequence[Any], n_columns: int) -> Costs:
+    bases: list[Polynomial] = []
+    plain: dict[tuple[int, float, float], int] = {}  # squares of one column, which samples share
+    rows, squares, sizes, affine = [], [], [], []
+    for row, polynomial in enumerate(polynomials):
+        rest, pairs = _factored(polynomial)
+        affine.append(rest)
+        for size, base in pairs:
+            square = len(bases)
+            if len(base.symbols) == 1:
+                key = base.symbols[0], base.coefficients[0], base.constant
+                square = plain.setdefault(key, square)
+            if square == len(bases):
+                bases.append(base)
+            rows.append(row)
+            squares.append(square)
+            sizes.append(size)
+    loading = sp.csr_array((sizes, (rows, squares)), shape=(len(affine), len(bases)), dtype=float)
+    linear, offset = _affine_rows(affine, n_columns)
+    factor, shift = _affine_rows(bases, n_columns)
+    sums = abs(linear).sum(axis=1) + offset + loading @ (abs(factor).sum(axis=1) + shift)
+    for k in np.flatnonzero(~np.isfinite(sums)):
+        raise not_finite(entries[k])
+    return Costs(linear, offset, loading, factor, shift)
+
+
+def _factored(polynomial: Polynomial) -> tuple[Polynomial, list[tuple[float, Polynomial]]]:
+    """The affine part, and weighted squares that all have one sign if it is convex or concave."""
+    signs = {size > 0 for size, _ in polynomial.squares}
+    if not polynomial.weights and len(signs) < 2:
+        return polynomial, polynomial.squares
+    whole = Polynomial()
+    whole.add(1.0, polynomial)
+    for size, base in polynomial.squares:
+        whole.add_product(size, base, base)
+    used, local = np.unique([ONE, *whole.first, *whole.second], return_inverse=True)
+    matrix = np.zeros((len(used), len(used)))
+    np.add.at(matrix, tuple(local[1:].reshape(2, -1)), whole.weights)
+    matrix = (matrix + matrix.T) / 2
+    symbols = used[1:].tolist()
+    whole.constant += matrix[0, 0]
+    whole.symbols += symbols
+    whole.coefficients += (2 * matrix[0, 1:]).tolist()
+    if not np.isfinite(matrix).all():
+        return Polynomial(np.nan), []
+    unit = np.sqrt(abs(matrix.diagonal()[1:]))
+    unit[unit == 0] = 1
+    sizes, axes = np.linalg.eigh(matrix[1:, 1:] / np.outer(unit, unit))
+    pairs = []
+    for k in np.flatnonzero(abs(sizes) > ROUNDING * abs(sizes).max(initial=0)):
+        base = Polynomial()
+        base.symbols, base.coefficients = symbols, (axes[:, k] * unit).tolist()
+        pairs.append((float(sizes[k]), base))
+    return whole, pairs

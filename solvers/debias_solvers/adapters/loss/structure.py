@@ -1,0 +1,171 @@
+"""Tells the decision that all samples share from each sample's own columns, its recourse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from debias_solvers.adapters.loss.model import LossModel
+from debias_solvers.arrays import Bools, Floats, Ints, Sparse
+from debias_solvers.errors import ModelError
+from debias_solvers.form import Cones, StandardForm
+
+SHARED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Owners:
+    """The sample that each column, row and cone belongs to, or ``SHARED``."""
+
+    column: Ints
+    row: Ints
+    cone: Ints
+
+
+def find_owners(model: LossModel) -> Owners:
+    """Spread outward from each sample's cost. What one sample alone reaches is its own."""
+    form, costs, n = model.form, model.costs, model.samples.size
+    links = sp.vstack([_pattern(form.rows), _cone_pattern(form)], format="csr")
+    outside = model.certain + model.penalty
+    priced = (outside.linear != 0) | (abs(outside.matrix).sum(axis=0) != 0)
+    column, link = np.full(form.n_columns, SHARED), np.full(links.shape[0], SHARED)
+    settled = np.zeros(form.n_columns, dtype=bool)
+    paying = np.zeros(n, dtype=bool)
+    reach = _pattern(costs.linear) + _pattern(costs.loading) @ _pattern(costs.factor)
+    while reach.nnz:
+        reach = sp.csc_array(reach)
+        visitors = np.diff(reach.indptr) * ~settled
+        lone = np.flatnonzero(visitors == 1)
+        visitor = reach.indices[reach.indptr[lone]]
+        settled |= visitors > 0
+        paying[visitor[priced[lone]]] = True
+        rivals = (visitors > 1) | priced
+        own = ~priced[lone] & _per_sample(model.variable, lone, visitor, rivals, n)
+        column[lone[own]] = visitor[own]
+        claims = sp.csr_array(links[:, lone[own]] @ _one_hot(visitor[own], n))
+        rows = np.flatnonzero(np.diff(claims.indptr))
+        claimant = claims.indices[claims.indptr[rows]]
+        fresh = link[rows] == SHARED
+        for row in rows[(np.diff(claims.indptr)[rows] > 1) | (~fresh & (link[rows] != claimant))]:
+            raise _coupled(form, row)
+        link[rows] = claimant
+        reach = _one_hot(claimant[fresh], n).T @ links[rows[fresh]]
+    if paying.all():
+        raise ModelError(
+            "The objective has further per-sample costs outside loss. Pass a loss that holds the "
+            "whole cost of each sample."
+        )
+    if (column != SHARED).all():
+        raise ModelError(
+            "No variable is shared between the entries of loss, so nothing is fitted to the "
+            "samples. Pass a loss with one entry for each sample, not for each decision."
+        )
+    return Owners(column, link[: form.n_rows], link[form.n_rows :])
+
+
+def _per_sample(variable: Ints, lone: Ints, visitor: Ints, rivals: Bools, n: int) -> Bools:
+    """A variable with a shared entry is shared throughout, like the coefficient on a feature that
+    one sample alone has, unless every sample has entries of its own in it."""
+    group = variable[lone] + 1
+    served = np.bincount(np.unique(group * n + visitor) // n, minlength=variable.max() + 2)
+    own: Bools = (group == 0) | (served[group] == n) | ~np.isin(group - 1, variable[rivals])
+    return own
+
+
+def _coupled(form: StandardForm, link: int) -> ModelError:
+    name = f"The constraint {form.row_name(link)}" if link < form.n_rows else "A conic constraint"
+    return ModelError(
+        f"{name} ties several entries of loss together, so they are not separate samples. Let "
+        "each constraint hold one sample's variables at most, beside the shared decision."
+    )
+
+
+def _pattern(matrix: Sparse) -> Sparse:
+    return sp.csr_array(matrix != 0, dtype=np.float32)
+
+
+def _one_hot(index: Ints, n: int) -> Sparse:
+    parts = np.ones(len(index), dtype=np.float32), index, np.arange(len(index) + 1)
+    return sp.csr_array(parts, shape=(len(index), n))
+
+
+def _cone_of_row(cones: Cones) -> Ints:
+    return np.repeat(np.arange(len(cones.cones)), [cone.size for cone in cones.cones])
+
+
+def _cone_pattern(form: StandardForm) -> Sparse:
+    if form.cones is None:
+        return sp.csr_array((0, form.n_columns), dtype=np.float32)
+    members = _one_hot(_cone_of_row(form.cones), len(form.cones.cones))
+    return members.T @ _pattern(form.cones.matrix)
+
+
+def restricted(
+    form: StandardForm, columns: Ints, rows: Ints, cones: Ints, rest: Floats
+) -> StandardForm:
+    """Some constraints over some columns, with the others held at ``rest``. It has no objective."""
+    held = rest.copy()
+    held[columns] = 0
+    matrix, conic = form.rows[rows], None
+    if form.cones is not None and len(cones):
+        kept = np.flatnonzero(np.isin(_cone_of_row(form.cones), cones))
+        block = form.cones.matrix[kept]
+        kinds = tuple(form.cones.cones[k] for k in cones)
+        conic = Cones(block[:, columns], form.cones.offset[kept] - block @ held, kinds)
+    return replace(
+        form,
+        exposure=sp.eye_array(len(columns), format="csr"),
+        exposure_offset=np.zeros(len(columns)),
+        linear=np.zeros(len(columns)),
+        rows=matrix[:, columns],
+        row_lower=form.row_lower[rows] - matrix @ held,
+        row_upper=form.row_upper[rows] - matrix @ held,
+        lower=form.lower[columns],
+        upper=form.upper[columns],
+        integer=form.integer[columns],
+        constant=0.0,
+        quadratic=None,
+        cones=conic,
+        column_names=_Chosen(form, columns),  # type: ignore[arg-type]
+        row_names=None,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    form: StandardForm
+    columns: Ints
+
+    def __getitem__(self, position: int) -> str:
+        return self.form.column_name(self.columns[position])
+
+
+def shared_coordinates(model: LossModel, owners: Owners) -> tuple[Sparse, Floats] | None:
+    """``x = basis @ z + origin`` in the shared columns z, or None if the costs need a recourse.
+
+    A sample's own column is no recourse where an equality defines it, as it does a residual.
+    """
+    form, curves = model.form, model.curves
+    own = owners.column != SHARED
+    rows = np.flatnonzero((owners.row != SHARED) & (form.row_lower == form.row_upper))
+    equalities = form.rows[rows]
+    pivots = sp.csr_array(equalities @ sp.diags_array(1.0 * own))
+    pivots.eliminate_zeros()
+    single = np.flatnonzero(np.diff(pivots.indptr) == 1)
+    column, pivot = pivots.indices[pivots.indptr[single]], pivots.data[pivots.indptr[single]]
+    # Any further row or bound on such a column would be a constraint on the shared decision.
+    uses = np.bincount(form.rows.indices, minlength=form.n_columns)
+    free = (uses[column] == 1) & np.isinf(form.lower[column]) & np.isinf(form.upper[column])
+    free &= model.variable[column] >= 0
+    single, column, pivot = single[free], column[free], pivot[free]
+    needed = model.variable >= 0
+    needed[curves.linear.indices] = needed[curves.inner.indices] = True  # type: ignore[union-attr]
+    needed[column] = False
+    if (needed & own).any():
+        return None
+    shared = np.flatnonzero(~own)
+    place = _one_hot(column, form.n_columns).T @ sp.diags_array(1 / pivot)
+    basis = _one_hot(shared, form.n_columns).T - place @ equalities[single][:, shared]
+    return sp.csr_array(basis, dtype=float), place @ form.row_upper[rows[single]]

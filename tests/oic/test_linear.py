@@ -1,0 +1,157 @@
+import cvxpy as cp
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from scipy import stats
+
+from benchmarks import oic_models as models
+from debias_opt.estimators import CrossValidation, InSample
+from debias_opt.influence import Bootstrap, CorrectedFolds, SampleAverage, oic
+from tests.oic.checks import LOO, correction, refitted, solve
+
+
+def test_newsvendor_closed_form():
+    n, demand = 400, stats.norm(100, 20)
+    density = demand.pdf(demand.ppf(0.6))
+    found = [
+        correction(
+            oic(*models.newsvendor(demand.rvs(n, random_state=seed)), method=CorrectedFolds())
+        )
+        for seed in range(40)
+    ]
+    assert np.mean(found) == pytest.approx(2 * 3 / (n * 5 * density), rel=0.25)  # 3 standard errors
+
+
+def test_newsvendor_leave_one_out_takes_a_few_refits():
+    demand = np.random.default_rng(0).exponential(100, 202)
+    result = oic(*models.newsvendor(demand), method=LOO)
+    orders = np.array([np.sort(np.delete(demand, i))[120] for i in range(202)])
+    assert result.value == pytest.approx(np.mean(2 * orders - 5 * np.minimum(orders, demand)))
+    assert result.stats.solves < 10
+
+
+def test_a_tie_is_not_settled_by_the_left_out_sample():
+    """With 25 left, any order between two demands is best, the full fit's included."""
+    rng = np.random.default_rng(0)
+    found = [oic(*models.newsvendor(rng.exponential(100, 26)), method=LOO) for _ in range(5)]
+    assert min(map(correction, found)) > 0
+
+
+def test_cvar_matches_cold_refits_in_every_spelling():
+    sample = models.returns(np.random.default_rng(0), 34, 4)
+    problem, loss = models.cvar(sample)
+    level, x = (next(v for v in problem.variables() if v.name() == n) for n in ("level", "x"))
+    expected = refitted(level + loss / 0.1, 0, problem.constraints).mean()
+    excess = cp.Variable(34, nonneg=True)
+    rows = [*problem.constraints, excess >= -sample @ x - level]
+    for model, term in [
+        (problem, loss),
+        (cp.Problem(cp.Minimize(level + cp.sum(excess) / 3.4), rows), excess),
+        (cp.Problem(cp.Minimize(cp.cvar(-sample @ x, 0.9)), problem.constraints), -sample @ x),
+    ]:
+        result = oic(model, term, method=LOO)
+        assert result.in_sample == pytest.approx(solve(problem))
+        assert result.value == pytest.approx(expected) and result.stats.solves < 20
+
+
+def test_two_stage_optimises_the_left_out_recourse():
+    demand = models.demands(np.random.default_rng(0), 12, 3)
+    costs = []
+    for i in range(12):
+        train, _ = models.two_stage(np.delete(demand, i, axis=0))
+        solve(train)
+        test, _ = models.two_stage(demand[[i]])
+        fixed = test.var_dict["stock"] == train.var_dict["stock"].value
+        costs.append(solve(cp.Problem(test.objective, [*test.constraints, fixed])))
+    for build in (models.two_stage, models.pyomo_two_stage):
+        result = oic(*build(demand), method=LOO)
+        assert result.value == pytest.approx(np.mean(costs))
+        assert np.shape(result.x) == (3,)
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_linear_cost_over_a_polytope(integer):
+    """Three legs with four routes each. All cost 10 in truth, so all the gain is luck."""
+    rng, found, optimism = np.random.default_rng(0), [], []
+    for _ in range(1 if integer else 12):
+        times = 10 + rng.standard_normal((30, 12))
+        x = cp.Variable(12, boolean=integer)
+        legs = [cp.sum(x[k : k + 4]) == 1 for k in (0, 4, 8)]
+        problem = cp.Problem(cp.Minimize(cp.mean(times @ x)), [*legs, x >= 0])
+        result = oic(problem, times @ x)
+        found.append(correction(result))
+        optimism.append(30 - result.in_sample)
+    means = (times.sum(axis=0) - times).reshape(30, 3, 4)
+    chosen = np.take_along_axis(times.reshape(30, 3, 4), means.argmin(axis=2)[..., None], axis=2)
+    assert oic(problem, times @ x, method=LOO).value == pytest.approx(chosen.sum() / 30)
+    assert min(found) > 0
+    assert integer or np.mean(found) == pytest.approx(np.mean(optimism), rel=0.4)
+
+
+def test_a_settled_decision_says_why_it_has_no_correction():
+    times = np.array([1.0, 9.0]) + np.random.default_rng(0).uniform(size=(40, 2))
+    x = cp.Variable(2, nonneg=True)
+    result = oic(cp.Problem(cp.Minimize(cp.mean(times @ x)), [cp.sum(x) == 1]), times @ x)
+    assert correction(result) == pytest.approx(0) and "no optimism" in result.notes[0]
+
+
+@pytest.mark.parametrize("method", ["auto", CrossValidation(5), Bootstrap(10)], ids=str)
+def test_resampling_repeats_and_ignores_the_order_of_the_rows(method):
+    rng = np.random.default_rng(0)
+    sample, order = models.returns(rng, 47, 3), rng.permutation(47)
+    procedure = SampleAverage(*models.cvar(sample))
+    result = oic(procedure, method=method)
+    shuffled = oic(*models.cvar(sample[order]), method=method)
+    assert shuffled.influence.to_numpy() == pytest.approx(result.influence.to_numpy()[order])
+    assert result.influence.sum() == pytest.approx(correction(result))
+    assert oic(procedure, method=method, seed=1).value != result.value
+    assert oic(procedure, method=method).value == result.value
+
+
+def test_baselines_on_a_mean():
+    values = np.random.default_rng(0).standard_normal(24)
+    procedure = SampleAverage(*models.least_squares(np.ones((24, 1)), values))
+    assert oic(procedure, method=InSample()).value == pytest.approx(values.var())
+    press = values.var() * (24 / 23) ** 2
+    assert oic(procedure, method=CrossValidation(24)).value == pytest.approx(press)
+    resampled = correction(oic(procedure, method=Bootstrap(300)))
+    assert resampled == pytest.approx(2 * values.var() / 24, rel=0.25)
+    assert oic(procedure, method=CrossValidation("holdout")).stderr > oic(procedure).stderr
+
+
+def test_pyomo_scenarios_with_counts_by_label():
+    demand, counts = {"low": 60.0, "mid": 95.0, "high": 130.0}, {"high": 5, "mid": 3, "low": 4}
+    m = pyo.ConcreteModel()
+    m.order, m.sold = pyo.Var(bounds=(0, None)), pyo.Var(list(demand))
+    m.stock = pyo.Constraint(list(demand), rule=lambda m, s: m.sold[s] <= m.order)
+    m.demand = pyo.Constraint(list(demand), rule=lambda m, s: m.sold[s] <= demand[s])
+    revenue = sum(5 * counts[s] / 12 * m.sold[s] for s in demand)
+    m.profit = pyo.Objective(expr=revenue - 2 * m.order, sense=pyo.maximize)
+    result = oic(m, loss=m.sold, counts=counts, method=LOO)
+    long = np.repeat(list(demand.values()), [counts[s] for s in demand])
+    expected = oic(*models.newsvendor(long), method=LOO)
+    assert result.value == pytest.approx(-expected.value) and result.value < result.in_sample
+    assert list(result.influence.index) == list(demand) and m.order.value is None
+    result.load()
+    assert m.order.value == pytest.approx(130)
+
+
+def test_pyomo_quadratic_spellings_match_cvxpy():
+    features, outcomes = models.regression_data(np.random.default_rng(0), 60, 2)
+    expected = oic(*models.least_squares(features, outcomes, 0.2))
+    assert oic(*models.pyomo_least_squares(features, outcomes, 0.2)).value == pytest.approx(
+        expected.value
+    )
+    m = pyo.ConcreteModel()
+    m.x, m.r = pyo.Var(range(2)), pyo.Var(range(60))
+    fitted = [sum(float(features[i, j]) * m.x[j] for j in m.x) - float(outcomes[i]) for i in m.r]
+    m.define = pyo.Constraint(range(60), rule=lambda m, i: m.r[i] == fitted[i])
+    m.squares = pyo.Expression(range(60), rule=lambda m, i: m.r[i] ** 2)
+    m.products = pyo.Expression(range(60), rule=lambda m, i: fitted[i] * (1.0 * fitted[i]))
+    m.total = pyo.Objective(expr=0)
+    for loss in (m.squares, m.products):
+        m.total.expr = sum(loss.values()) / 60 + 0.2 * sum(x**2 for x in m.x.values())
+        result = oic(m, loss)
+        assert result.value == pytest.approx(expected.value) and result.method == expected.method
+    scored = oic(m, m.products, score=m.squares, method=LOO)
+    assert scored.value == pytest.approx(oic(m, m.products, method=LOO).value)
