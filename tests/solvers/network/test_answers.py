@@ -164,6 +164,29 @@ def test_huge_bounds_that_stand_for_none_blur_nothing(huge):
     assert MinCostFlow.detect(make_form(rows, low, high, -huge, huge), OPTIONS) is None
 
 
+@pytest.mark.parametrize("penalty", [1e6, 1e10, 1e14])
+def test_prohibitive_cost_that_must_be_paid_blurs_nothing(penalty):
+    """One market can be served by two plants alone, at a cost that swamps the potentials."""
+    form = transport(6, 8).form
+    form = replace(form, upper=np.where(np.isin(range(48), range(16, 48, 8)), 0, np.inf))
+    r = np.random.default_rng(0).normal(8, 1, 48)
+    r[[0, 8]] = 1
+    expected = r @ cold_solve(form, r)
+    found = MinCostFlow.detect(form, OPTIONS).solve(np.where(r == 1, penalty, r))
+    assert r @ found.x == pytest.approx(expected, rel=1e-9)
+
+
+@seeded(5)
+def test_cost_on_arcs_in_series_counts_on_each(rng):
+    form = grid_path(4).form
+    touches = abs(form.rows)  # a cost for each node, paid on the way in and on the way out
+    form = replace(form, exposure=touches, exposure_offset=np.zeros(16))
+    engine, r = build_engine(form, OPTIONS), rng.normal(size=16)
+    values = r + rng.normal(size=16)
+    expected = [(touches @ cold_solve(form, moved(r, j, values[j])))[j] for j in range(16)]
+    assert engine.probe(engine.solve(r), np.arange(16), values) == pytest.approx(expected)
+
+
 def two_way_line(upper):
     rows = networks.incidence([0, 1, 1, 2, 0], [1, 0, 2, 1, 2], 3)
     return build_engine(make_form(rows, [1, 0, -1], [1, 0, -1], upper=upper), OPTIONS)
