@@ -33,6 +33,7 @@ class Conic(Engine):
     """Solves from cold each time. An optimum's state is its ``Point``."""
 
     name = "conic"
+    probe_chunks = 16
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
@@ -60,7 +61,8 @@ class Conic(Engine):
         bound_duals, row_duals = np.split(point.duals, [form.n_columns])
         # The gradient as the duals give it, in which a free column has no reduced cost at all.
         row_duals, reduced = tidy.restore_duals(row_duals, bound_duals + row_duals @ tidy.rows)
-        reduced[bound_duals == 0] = 0.0
+        own_bound = np.where(reduced > 0, form.lower == tidy.lower, form.upper == tidy.upper)
+        reduced *= own_bound & ((bound_duals != 0) | (tidy.lower == tidy.upper))
         return Sensitivity(row_duals, reduced, *self._ranges(at), point.cone_duals)
 
     def _ranges(self, at: Optimum) -> tuple[Floats, Floats]:
@@ -92,6 +94,7 @@ class Quadratic(Conic):
     """Solves from the last active set. Where that fails, it polishes a cold solve instead."""
 
     name = "qp"
+    probe_chunks = 1
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
