@@ -168,6 +168,34 @@ def test_uncertain(uncertain, message):
     refused(model, message, uncertain(model))
 
 
+@pytest.mark.parametrize("uncertain", [None, "c", "x"])
+def test_an_objective_that_a_constraint_defines(uncertain):
+    model = base()
+    model.definition = pyo.Constraint(expr=model.y == model.value.expr)
+    model.value.expr = model.y
+    refused(model, "is only Var 'y'.*write the defining", uncertain and model.component(uncertain))
+    assert plugin_solver(model, model.y).solve().objective == pytest.approx(17.7)
+
+
+@pytest.mark.parametrize("collected", [False, True])
+@pytest.mark.parametrize("name", ["c", "x"])
+def test_a_component_that_was_declared_anew(name, collected):
+    model = knapsack()
+    old = [model.component(name)]
+    model.del_component(name)
+    model.add_component(name, pyo.Var(ITEMS) if name == "x" else models.param(ITEMS, COSTS))
+    if collected:
+        old.clear()
+    with pytest.raises(ModelError, match="declared anew"):
+        plugin_solver(model, model.component(name))
+
+
+def test_a_deleted_entry():
+    model = knapsack()
+    del model.x[3]
+    refused(model, "deleted")
+
+
 def test_a_slice_with_a_wrong_name():
     model, _ = models.nested_blocks(COSTS)
     refused(model, "cots", model.site[:].cots, DataError)

@@ -53,7 +53,7 @@ class PyomoSolver:
         if name not in pyo.SolverFactory and shutil.which(name) is None:
             raise DataError(
                 f"Pyomo knows no solver {name!r}. Pass a name that SolverFactory takes, such as "
-                "'highs' or 'ipopt', or an object that it made."
+                "'highs' or 'ipopt', an object that it made, or a CVXPY solver's name in capitals."
             )
         if isinstance(solver, str):
             solver = pyo.SolverFactory(name)

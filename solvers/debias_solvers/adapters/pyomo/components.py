@@ -9,8 +9,10 @@ from typing import Any
 from pyomo.core import Reference
 from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
 
-from debias_solvers.errors import DataError
+from debias_solvers.errors import DataError, ModelError
 from debias_solvers.layout import Layout
+
+AUXILIARY = "auxiliary"  # the name of each variable that the reader adds
 
 
 def describe(component: Any) -> str:
@@ -61,6 +63,20 @@ def entries_of(component: Any, layout: Layout) -> list[Any]:
     return [component] if layout.labels is None else list(map(component._data.get, layout.labels))
 
 
+def removed(variable: Any) -> ModelError:
+    name = getattr(variable.parent_component(), "name", "a Var")
+    return ModelError(
+        f"The objective or a constraint uses {name}, which has since been deleted or declared "
+        "anew. Declare the components that use it anew too."
+    )
+
+
+def is_removed(owner: Any) -> bool:
+    """Whether an entry's ``_component``, a weak reference, has left its model or died."""
+    component = owner and owner()
+    return component is None or (component.parent_block() is None and component.name != AUXILIARY)
+
+
 class Names(Sequence[str]):
     """The names of many entries, built on demand, with no reference to the model."""
 
@@ -68,7 +84,11 @@ class Names(Sequence[str]):
         # An entry's ``_component`` is a weak reference, one object for all its siblings.
         owners = [entry._component for entry in entries]
         keys = list(map(id, owners))
-        stems = {key: owner().name for key, owner in dict(zip(keys, owners, strict=True)).items()}
+        distinct = dict(zip(keys, owners, strict=True))
+        for key, owner in distinct.items():
+            if is_removed(owner):
+                raise removed(entries[keys.index(key)])
+        stems = {key: owner().name for key, owner in distinct.items()}
         self._stems = list(map(stems.__getitem__, keys))
         self._labels = [entry._index for entry in entries]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pyomo.core import Param, Var
+from pyomo.core import Param, ScalarVar, Var
 from pyomo.core.base.initializer import Initializer
 from pyomo.core.expr import MonomialTermExpression
 
@@ -17,6 +17,7 @@ from debias_solvers.adapters.pyomo.components import (
     declaration,
     describe,
     entries_of,
+    is_removed,
     layout_of,
 )
 from debias_solvers.errors import ModelError
@@ -65,10 +66,10 @@ class Uncertain:
 
 def find_uncertain(model: Any, objective: Any, uncertain: Any) -> list[Uncertain]:
     """Check the user's ``uncertain`` argument, or choose for them."""
-    if uncertain is None:
-        uncertain = _only_candidate(objective)
+    listed = uncertain if isinstance(uncertain, list | tuple) else [uncertain]
+    _refuse_stand_in(model, objective, listed)
     found = []
-    for given in uncertain if isinstance(uncertain, list | tuple) else [uncertain]:
+    for given in [_only_candidate(objective)] if uncertain is None else listed:
         component = as_component(given)
         if getattr(component, "ctype", None) not in (Param, Var) or not hasattr(component, "model"):
             raise ModelError(
@@ -93,8 +94,23 @@ def find_uncertain(model: Any, objective: Any, uncertain: Any) -> list[Uncertain
 
 def not_in_objective(component: Any, objective: Any) -> ModelError:
     return ModelError(
-        f"The uncertain {describe(component)} is not in {describe(objective)}. {_advice(objective)}"
+        f"The uncertain {describe(component)} is not in {describe(objective)}. If it was declared "
+        f"anew, declare the objective anew too. {_advice(objective)}"
     )
+
+
+def _refuse_stand_in(model: Any, objective: Any, listed: Any) -> None:
+    """In ``minimise total`` with ``total == costs @ x``, the objective does not hold the costs."""
+    total = objective.expr
+    if not isinstance(total, ScalarVar) or any(given is total for given in listed):
+        return
+    if any(variable is not total for variable in model.component_objects(Var)):
+        raise ModelError(
+            f"{describe(objective)} is only {describe(total)}, so it holds no costs. If a "
+            "constraint defines that variable from the costs, write the defining expression in "
+            "the Objective instead. To take its own coefficient as uncertain, pass it as "
+            "uncertain=."
+        )
 
 
 def _check(model: Any, objective: Any, component: Any) -> None:
@@ -128,8 +144,8 @@ def candidates(objective: Any) -> tuple[list[Any], list[Any]]:
             elif (owner := getattr(node, "_component", None)) is not None:
                 owners[id(owner)] = owner
         level = below
-    found = sorted(filter(None, owners.values()), key=lambda owner: str(owner().name))
-    params, variables = ([o() for o in found if o().ctype is kind] for kind in (Param, Var))
+    found = sorted((o() for o in owners.values() if not is_removed(o)), key=lambda o: str(o.name))
+    params, variables = ([owner for owner in found if owner.ctype is kind] for kind in (Param, Var))
     return params, variables
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pyomo.core import Param, Var
 from pyomo.core.base.param import ParamData
 
-from debias_solvers.adapters.pyomo.components import describe
+from debias_solvers.adapters.pyomo.components import AUXILIARY, describe
 from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial, cost_symbol
 from debias_solvers.errors import ModelError
 
@@ -43,7 +43,7 @@ class Leaves:
 
     def auxiliary(self) -> int:
         """A new free column, whose variable belongs to no model."""
-        variable = Var(name="auxiliary")
+        variable = Var(name=AUXILIARY)
         variable.construct()
         self._meet(variable)
         return len(self.variables) - 1
