@@ -83,7 +83,9 @@ def test_ctrl_c_stops_a_long_integer_solve():
 def failing_runs(monkeypatch, count):
     attempt, calls = Session.attempt, itertools.count()
     monkeypatch.setattr(
-        Session, "attempt", lambda self: Status.kUnknown if next(calls) < count else attempt(self)
+        Session,
+        "attempt",
+        lambda self, **more: Status.kUnknown if next(calls) < count else attempt(self, **more),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum, Sensitivity, Steps
 from debias_solvers.engines.highs.diagnosis import diagnose
-from debias_solvers.engines.highs.session import DUAL, NO_LIMIT, PRIMAL, Basis, Session, Status
+from debias_solvers.engines.highs.session import Basis, Session, Status
 from debias_solvers.engines.highs.tableau import Tableau
 from debias_solvers.engines.highs.tidy import tidied
 from debias_solvers.engines.presolve import presolve
@@ -21,6 +21,7 @@ from debias_solvers.options import SolverOptions
 
 THREADED_ENTRIES = 2000  # with fewer, a warm solve is mostly Python
 TABLEAU_ENTRIES = 25_000_000  # 200 MB; a larger form stands on HiGHS's ranges and solves
+PRIMAL = 4  # HiGHS's ``simplex_strategy``
 WIDE = 3  # columns to a row, past which the dual simplex is the faster after a change of costs
 
 # Threads that probe at one optimum share what is known of it, for as long as it lives.
@@ -65,11 +66,10 @@ class HighsLP(Engine):
         # New costs leave a basis feasible, which suits the primal simplex until it drags on.
         m, n = session.matrix.shape
         if self._warm and not self._dragged and n <= WIDE * m:
-            session.configure(simplex_strategy=PRIMAL, simplex_iteration_limit=m + 50)
-            if session.attempt() == Status.kOptimal:
+            status = session.attempt(simplex_strategy=PRIMAL, simplex_iteration_limit=2 * m + 50)
+            if status == Status.kOptimal:
                 return
             self._dragged = True
-        session.configure(simplex_strategy=DUAL, simplex_iteration_limit=NO_LIMIT)
         self._warm = session.prove(session.attempt())
         if not self._warm:
             raise diagnose(session, column_costs)

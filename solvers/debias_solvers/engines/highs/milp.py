@@ -20,14 +20,15 @@ from debias_solvers.options import SolverOptions
 
 POOL = 64  # solutions kept
 VIOLATION = 1e-6  # of a row, relative to its terms, that rounding the integers may leave
-# With a good incumbent in hand, the search for one and the restarts cost more than they save.
-SEARCHING: dict[str, Any] = {
-    "mip_heuristic_run_rins": True,
-    "mip_heuristic_run_rens": True,
-    "mip_heuristic_run_root_reduced_cost": True,
-    "mip_allow_restart": True,
+# With a good incumbent in hand, these searches for one cost more than they save.
+PROVING: dict[str, Any] = {
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_root_reduced_cost": False,
+    "mip_find_analytic_centre": False,
+    "mip_allow_restart": False,
+    "mip_pscost_minreliable": 2,
 }
-PROVING = dict.fromkeys(SEARCHING, False)
 
 
 class _Start(NamedTuple):
@@ -72,7 +73,7 @@ class HighsMILP(Engine):
             best, proven = tree.search(column_costs, best)
         x = self._rounded(best) if proven and best is not None else None
         if x is None:
-            x = self._branch_and_cut(column_costs, best, PROVING if warm else SEARCHING)
+            x = self._branch_and_cut(column_costs, best, PROVING if warm else {})
         if not any(x is known or np.array_equal(x, known) for known in self.pool):
             self.pool.append(x)
         return Optimum(costs.copy(), x, self.form.exposure_at(x), _Start(root, tree.stalled))
@@ -82,11 +83,10 @@ class HighsMILP(Engine):
     ) -> Floats:
         session = self.session
         session.reset()
-        session.configure(**settings)
         session.set_costs(column_costs)
         if incumbent is not None:
             session.set_incumbent(incumbent)
-        if not session.prove(session.attempt()):
+        if not session.prove(session.attempt(**settings)):
             raise diagnose(session, column_costs)
         x = self._rounded(session.columns())
         # An integer within 1e-6 of zero can leave a large coefficient's row open.

@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 Status = highspy.HighsModelStatus
 Callback = highspy.cb.HighsCallbackType
 
-DUAL, PRIMAL = 1, 4  # values of ``simplex_strategy``
-NO_LIMIT = 2**31 - 1
 # ``threads`` is left alone: HiGHS refuses to run once two objects disagree on it.
 SETTINGS: dict[str, Any] = {
     "output_flag": False,
@@ -142,28 +140,27 @@ class Session:
         """Give branch and bound a solution to beat. Setting the costs discards it."""
         self.highs.setSolution(len(x), self._columns, x / self.column_unit)
 
-    def attempt(self) -> Any:
-        """Run once, under the time limit, and return the model status."""
+    def attempt(self, **settings: Any) -> Any:
+        """Run once, with ``settings`` for this run alone, and return the model status."""
         if self.options.time_limit is not None:
             # The simplex clock adds up over runs, while branch and bound starts its own.
             spent = 0.0 if self.is_integer else self.highs.getRunTime()
             self.configure(time_limit=spent + self.options.time_limit)
-        with interruptible():
-            self.highs.run()
+        before = {name: self.highs.getOptionValue(name)[1] for name in settings}
+        self.configure(**settings)
+        try:
+            with interruptible():
+                self.highs.run()
+        finally:
+            self.configure(**before)
         status = self.highs.getModelStatus()
         if status == Status.kTimeLimit:
             raise timed_out(self.options)
         return status
 
     def attempt_cold(self, **settings: Any) -> Any:
-        """Like ``attempt``, from no basis and with settings that last for this run alone."""
-        before = {name: self.highs.getOptionValue(name)[1] for name in settings}
         self.highs.clearSolver()
-        self.configure(**settings)
-        try:
-            return self.attempt()
-        finally:
-            self.configure(**before)
+        return self.attempt(**settings)
 
     def prove(self, status: Any) -> bool:
         """Whether the last run, or else a more careful one, ends at a proven optimum."""
