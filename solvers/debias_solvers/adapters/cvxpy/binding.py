@@ -6,12 +6,14 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.cvxpy.compiler import Compiled
+from debias_solvers.adapters.cvxpy.constraints import Constraints
+from debias_solvers.adapters.cvxpy.refusals import show
 from debias_solvers.adapters.cvxpy.rows import Rows
-from debias_solvers.adapters.cvxpy.snapshot import show
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
 
@@ -27,7 +29,7 @@ class Values(Mapping[Any, Any]):
         self._arrays = arrays
 
     def __getitem__(self, variable: Any) -> Any:
-        if variable not in self._arrays:
+        if not isinstance(variable, cp.Variable) or variable not in self._arrays:
             raise UnknownVariableError(
                 f"{show(variable)} is not a Variable of this problem. Index with a whole Variable."
             )
@@ -50,16 +52,16 @@ class CvxpyBinding:
         self,
         variables: Sequence[Any],
         columns: Ints,
-        constraints: Sequence[Any],
-        compiled: Compiled,
+        constraints: Constraints,
+        compiled: Compiled | None,
         rows: Rows,
     ) -> None:
         self._variables = variables
         self._columns = columns
-        self._constraints = {id(constraint): constraint for constraint in constraints}
+        self._spans, self._others = constraints.spans, set(constraints.others)
         self._compiled = compiled
         self._rows = rows
-        self._last_duals: tuple[Floats | None, dict[int, Any]] = None, {}
+        self._last_duals: tuple[Floats | None, Floats, dict[int, Any]] = None, np.zeros(0), {}
 
     def values(self, x: Floats) -> Mapping[Any, Any]:
         # CVXPY rejects a value that breaks a declared sign, even by a solver's tolerance.
@@ -68,26 +70,38 @@ class CvxpyBinding:
         return Values({v: p.reshape(v.shape) for v, p in zip(self._variables, parts, strict=False)})
 
     def load(self, x: Floats) -> None:
-        for variable, value in self.values(x).items():
-            diagonal = variable.attributes["diag"]
-            variable.save_value(sp.diags_array(value.diagonal()) if diagonal else value)
+        values = self.values(x)
+        before = [variable._value for variable in self._variables]  # a sparse one's value warns
+        try:
+            for variable, value in values.items():
+                diagonal = variable.attributes["diag"]
+                variable.save_value(sp.diags_array(value.diagonal()) if diagonal else value)
+        except BaseException:
+            for variable, value in zip(self._variables, before, strict=True):
+                variable._value = value
+            raise
 
     def dual(
         self, constraint: Any, row_duals: Floats, reduced_costs: Floats, cone_duals: Floats | None
     ) -> Any:
-        if id(constraint) not in self._constraints:
+        if not isinstance(constraint, cp.Constraint) or not (
+            constraint in self._spans or constraint in self._others
+        ):
             raise DataError(
                 f"dual() got {show(constraint)}, which is not a constraint of this problem. Pass "
                 "the object that is in problem.constraints."
             )
-        source, duals = self._last_duals  # so that a loop over the constraints stays linear
+        source, z, compiled_duals = self._last_duals  # keeps a loop over the constraints linear
         if source is not row_duals:
-            z = self._rows.multipliers(row_duals, reduced_costs, cone_duals)
-            duals = self._compiled.duals(z)
-            self._last_duals = row_duals, duals
-        if constraint.id not in duals:
+            z = self._rows.multipliers(row_duals, reduced_costs)
+            if self._compiled is not None and self._others:
+                compiled_duals = self._compiled.duals(z[self._rows.n_written :], cone_duals)
+            self._last_duals = row_duals, z, compiled_duals
+        if constraint in self._spans:
+            return z[self._spans[constraint]].reshape(constraint.shape).copy()[()]
+        if constraint.id not in compiled_duals:
             return None  # as CVXPY does for the few constraints whose duals it cannot recover
-        # Each kind of constraint shapes its own dual. A twin does so without touching the user's.
+        # Each kind of cone shapes its own dual. A twin does so without touching the user's.
         twin = constraint.copy()
-        twin.save_dual_value(copy.deepcopy(duals[constraint.id]))
+        twin.save_dual_value(copy.deepcopy(compiled_duals[constraint.id]))
         return twin.dual_value

@@ -9,8 +9,8 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from debias_solvers.adapters.cvxpy.compiler import Compiled
 from debias_solvers.adapters.cvxpy.knowns import Knowns, check_leaves, dense
-from debias_solvers.adapters.cvxpy.nonlinear import Compiled
 from debias_solvers.adapters.cvxpy.refusals import also_in_constraint, refuse_complex, show
 from debias_solvers.adapters.cvxpy.tracer import Slots
 from debias_solvers.arrays import Floats, Ints, Sparse

@@ -11,15 +11,15 @@ import scipy.sparse as sp
 
 from debias_solvers.adapters.base import Reading
 from debias_solvers.adapters.cvxpy.atoms import Atoms
-from debias_solvers.adapters.cvxpy.bounds import Rows
+from debias_solvers.adapters.cvxpy.binding import CvxpyBinding
 from debias_solvers.adapters.cvxpy.columns import Columns, first_places, sole_columns
+from debias_solvers.adapters.cvxpy.compiler import LOCK
 from debias_solvers.adapters.cvxpy.constraints import Constraints
 from debias_solvers.adapters.cvxpy.costs import choose
-from debias_solvers.adapters.cvxpy.decisions import CvxpyBinding
 from debias_solvers.adapters.cvxpy.exposure import Exposure
 from debias_solvers.adapters.cvxpy.knowns import Knowns
-from debias_solvers.adapters.cvxpy.nonlinear import LOCK
 from debias_solvers.adapters.cvxpy.objective import Objective
+from debias_solvers.adapters.cvxpy.rows import Rows
 from debias_solvers.adapters.cvxpy.terms import MAX_TERMS
 from debias_solvers.adapters.cvxpy.tracer import Slots
 from debias_solvers.adapters.names import Names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.base import Binding
+from debias_solvers.adapters.cvxpy.compiler import LOCK
 from debias_solvers.adapters.cvxpy.reader import read
 from debias_solvers.adapters.cvxpy.tracer import Slots
 from debias_solvers.arrays import Floats, Ints, Sparse
@@ -35,7 +37,9 @@ class Watched:
         self._rows = Slots([*watched, *stand_ins])
         costs = cp.Parameter(self._rows.size, nonneg=True)
         priced = costs @ cp.hstack([cp.vec(thing, order="C") for thing in self._rows.first])
-        reading = read(cp.Problem(cp.Minimize(objective + priced), constraints), costs)
+        with LOCK, warnings.catch_warnings(action="ignore"):  # of a long objective, which is ours
+            problem = cp.Problem(cp.Minimize(objective + priced), constraints)
+        reading = read(problem, costs)
         self.whole = whole = reading.form
         self.kept = kept = np.delete(np.arange(whole.n_columns), self.columns(*stand_ins))
         self.binding: Binding = _Narrowed(reading.binding, kept, whole.n_columns)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from debias_solvers.adapters.cvxpy.binding import CvxpyBinding
-from debias_solvers.adapters.cvxpy.compiler import Compiled
-from debias_solvers.adapters.cvxpy.objective import not_dcp
-from debias_solvers.adapters.cvxpy.rows import Rows
-from debias_solvers.adapters.cvxpy.snapshot import Snapshot, show
+from debias_solvers.adapters.cvxpy.columns import sole_columns
+from debias_solvers.adapters.cvxpy.refusals import not_dcp, show
+from debias_solvers.adapters.cvxpy.snapshot import Snapshot
+from debias_solvers.adapters.cvxpy.watch import Watched
 from debias_solvers.adapters.loss import cvxpy_terms as terms
 from debias_solvers.adapters.loss.curves import Curves, Layer
 from debias_solvers.adapters.loss.cvxpy_objective import Objective, as_vector
@@ -26,57 +26,47 @@ from debias_solvers.adapters.loss.model import (
 )
 from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.errors import ModelError
-from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
 
 
 def read(problem: Any, loss: Any, counts: Any) -> LossModel:
     """Read ``problem`` as it is now, and leave it as it was."""
-    snapshot = Snapshot({})
+    snapshot = Snapshot()
     vector = as_vector(loss, "loss")
     samples = Layout("loss", (vector.size,))
     observed = read_counts(counts, samples)
     sense: Literal[1, -1] = -1 if isinstance(problem.objective, cp.Maximize) else 1
-    written = list({id(constraint): constraint for constraint in problem.constraints}.values())
-    constraints = [snapshot.copy(constraint) for constraint in written]
     whole = snapshot.copy(problem.objective.expr)
     minimised = whole if sense == 1 else -whole
-    for part in (cp.Minimize(minimised), *constraints):
-        if not part.is_dcp():
-            raise not_dcp(problem.objective if isinstance(part, cp.Minimize) else part)
+    if not minimised.is_convex():
+        raise not_dcp(problem.objective)
     entries = [] if vector is loss else [snapshot.copy(entry) for entry in loss]
     objective = Objective(minimised, snapshot.copy(vector), entries)
 
     variables = problem.variables()
-    copies = [snapshot.copy(variable) for variable in variables]
     pieces = _Pieces(objective, samples.size)
-    compiled = Compiled(
-        objective.expression, constraints, [*copies, *pieces.watched()], snapshot.ndim
-    )
-    real = np.ones(len(compiled.linear), dtype=bool)
-    real[_columns(compiled, [v for v in pieces.stand_ins() if compiled.has(v)])] = False
-    columns = np.flatnonzero(real)
-    entry_matrix = compiled.affine(copies)[0][:, columns]
-    entry_columns = np.full(entry_matrix.shape[0], -1)
-    entry_columns[np.diff(entry_matrix.indptr) > 0] = entry_matrix.indices
+    watched = [*variables, *pieces.watched()]
+    compiled = Watched(objective.expression, problem.constraints, watched, pieces.stand_ins())
+    columns, traced = compiled.kept, compiled.whole
+    entry_columns = sole_columns(compiled.affine(variables)[0][:, columns])
     variable = np.full(len(columns) + 1, -1)
-    variable[entry_columns] = np.repeat(np.arange(len(copies)), [v.size for v in copies])
+    variable[entry_columns] = np.repeat(np.arange(len(variables)), [v.size for v in variables])
     variable = variable[:-1]
 
     def weights(stand_in: Any) -> Floats:
-        return compiled.linear[compiled.columns(stand_in)]
+        return traced.linear[compiled.columns(stand_in)]
 
     scales = [per_observation(weights(s), observed, samples) for s, _ in objective.terms]
     n_rest = sum(stand_in.size for stand_in, _ in objective.norms)
     blocks = [*map(sp.diags_array, scales), sp.csr_array((samples.size, n_rest))]
     mix = sp.hstack(blocks, format="csr")
     costs = pieces.costs(compiled, columns)
-    quadratic = compiled.quadratic
+    quadratic = traced.quadratic
     certain = Quadratic.zero(len(columns))
     matrix = certain.matrix if quadratic is None else sp.csc_array(quadratic)[:, columns][columns]
-    certain = Quadratic(compiled.linear[columns], (matrix + matrix.T) / 2, compiled.constant)
+    certain = Quadratic(traced.linear[columns], (matrix + matrix.T) / 2, traced.constant)
     penalty, start = Quadratic.zero(len(columns)), samples.size * len(scales)
-    priced = {copies[k].id for k in np.unique(variable[certain.linear != 0]) if k >= 0}
+    priced = {variables[k].id for k in np.unique(variable[certain.linear != 0]) if k >= 0}
     for stand_in, norm in objective.norms:
         row = np.zeros((1, mix.shape[1]))
         row[0, start : (start := start + stand_in.size)] = weights(stand_in)
@@ -86,22 +76,8 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
         else:
             certain += term
 
-    rows = Rows(compiled, constraints, columns)
-    form = StandardForm(
-        exposure=sp.eye_array(len(columns), format="csr"),
-        exposure_offset=np.zeros(len(columns)),
-        linear=np.zeros(len(columns)),
-        rows=rows.matrix,
-        row_lower=rows.row_lower,
-        row_upper=rows.row_upper,
-        lower=rows.lower,
-        upper=rows.upper,
-        integer=compiled.integer[columns],
-        cones=rows.cones,
-        sense=sense,
-        column_names=["auxiliary" if k < 0 else n[k] for n in [_names(copies)] for k in variable],
-        row_names=rows.names,
-    )
+    names = [v.name() for v in variables] + ["auxiliary"]
+    form = replace(compiled.form, sense=sense, column_names=[names[k] for k in variable])
     return LossModel(
         form=form,
         certain=certain,
@@ -113,7 +89,7 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
         scale=float(abs(scales[0]).mean()),
         variable=variable,
         variables=variables,
-        binding=CvxpyBinding(variables, entry_columns, written, compiled, rows),
+        binding=compiled.binding,
     )
 
 
@@ -121,7 +97,7 @@ def read_score(
     problem: Any, score: Any, samples: Layout | None
 ) -> Callable[[Mapping[Any, Any]], Any]:
     """A function from the variables' values to the entries of a scoring expression."""
-    vector, snapshot = as_vector(score, "score"), Snapshot({})
+    vector, snapshot = as_vector(score, "score"), Snapshot()
     known = {variable.id for variable in problem.variables()}
     for variable in vector.variables():
         if variable.id not in known:
@@ -130,7 +106,7 @@ def read_score(
                 "with the problem's own variables."
             )
     frozen = snapshot.copy(vector)
-    ids = [(variable, snapshot.copy(variable).id) for variable in vector.variables()]
+    ids = [(variable, variable.id) for variable in vector.variables()]
     return lambda values: terms.evaluate(frozen, {key: values[v] for v, key in ids})
 
 
@@ -178,16 +154,16 @@ class _Pieces:
         pairs = *self._objective.terms, *self._objective.norms, *self._atoms
         return [*(pair[0] for pair in pairs), *(c.stand_in for c in self._smoother.curves)]
 
-    def costs(self, compiled: Compiled, columns: Ints) -> Costs:
+    def costs(self, compiled: Watched, columns: Ints) -> Costs:
         linear, offset = self._resolved(compiled, self._others)
         factor, shift = compiled.affine([base for _, base in self._squares])
-        loading = linear[:, _columns(compiled, [stand_in for stand_in, _ in self._squares])]
+        loading = linear[:, compiled.columns(*[stand_in for stand_in, _ in self._squares])]
         costs = Costs(linear[:, columns], offset, loading, factor[:, columns], shift)
         if not all(np.isfinite(part).all() for part in (linear.data, offset, factor.data, shift)):
             raise ModelError("The data in loss are infinite. Use finite numbers.")
         return costs
 
-    def curves(self, compiled: Compiled, columns: Ints, mix: Sparse) -> Curves:
+    def curves(self, compiled: Watched, columns: Ints, mix: Sparse) -> Curves:
         smoothed = {stand_in.id for stand_in, _ in self._smooth}
         swaps = [other for other in self._others if other[0].id not in smoothed]
         linear, offset = self._resolved(compiled, [*swaps, *((*s, 1) for s in self._smooth)])
@@ -195,7 +171,7 @@ class _Pieces:
         in_loss = np.bincount(linear.indices, minlength=linear.shape[1]) > 0
         rough = [(s, base) for s, base in self._rough if in_loss[compiled.columns(s)].any()]
         curves = [*self._smoother.curves, *(terms.Curve(*pair, "power", 2, 1) for pair in rough)]
-        outputs = _columns(compiled, [curve.stand_in for curve in curves])
+        outputs = compiled.columns(*[curve.stand_in for curve in curves])
         inner, shift = compiled.affine([curve.argument for curve in curves])
         kinds = [(curve.depth, curve.function, curve.setting) for curve in curves]
         distinct = sorted(set(kinds))
@@ -212,21 +188,13 @@ class _Pieces:
         )
 
     def _resolved(
-        self, compiled: Compiled, swaps: Sequence[tuple[Any, Any, int]]
+        self, compiled: Watched, swaps: Sequence[tuple[Any, Any, int]]
     ) -> tuple[Sparse, Floats]:
         """The outer maps, with each stand-in of ``swaps`` read as its signed expression."""
         linear, offset = compiled.affine(self._outer)
         if not swaps:
             return linear, offset
         signs = np.concatenate([np.full(s.size, float(sign)) for s, _, sign in swaps])
-        loading = linear[:, _columns(compiled, [s for s, _, _ in swaps])] @ sp.diags_array(signs)
+        loading = linear[:, compiled.columns(*[s for s, _, _ in swaps])] @ sp.diags_array(signs)
         inner, shift = compiled.affine([expression for _, expression, _ in swaps])
         return sp.csr_array(linear + loading @ inner), offset + loading @ shift
-
-
-def _columns(compiled: Compiled, stand_ins: Sequence[Any]) -> Ints:
-    return np.concatenate([np.arange(0), *map(compiled.columns, stand_ins)])
-
-
-def _names(variables: Sequence[Any]) -> list[str]:
-    return [variable.name() for variable in variables]

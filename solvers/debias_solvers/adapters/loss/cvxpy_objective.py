@@ -8,7 +8,8 @@ import cvxpy as cp
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.pnorm import Pnorm
 
-from debias_solvers.adapters.cvxpy.snapshot import rebuild, show
+from debias_solvers.adapters.cvxpy.refusals import show
+from debias_solvers.adapters.cvxpy.snapshot import rebuild
 from debias_solvers.adapters.loss.cvxpy_terms import is_affine_atom, is_square, same
 from debias_solvers.adapters.loss.model import not_in_objective
 from debias_solvers.errors import ModelError
