@@ -55,7 +55,7 @@ class Contest:
         gaps = values - self.anchors
         gaps -= gaps[:, [best]]
         surprise = np.mean(gaps[:, distinct] ** 2 / spread[distinct], axis=1, keepdims=True)
-        return self.anchors + gaps * (1 - _DOUBT / np.maximum(surprise, _DOUBT))
+        return np.asarray(self.anchors + gaps * (1 - _DOUBT / np.maximum(surprise, _DOUBT)))
 
     def _winners(self, values: Floats) -> Ints:
         blend = self._blend(values)

@@ -72,8 +72,7 @@ def make_plan(task: Task, policy: Policy) -> Plan:
     fit = policy.bind(task.setting)
     pricing = Pricing(fit, task.unit, None, None)
     if isinstance(policy, Fixed):
-        costs = task.unit * task.estimate
-        return Plan(policy, task, pricing, task.engine, _complete(task, policy, costs))
+        return Plan(policy, task, pricing, task.engine, _complete(task, policy))
     costs = pricing(task.noise.evidence)
     if task.noise.resampled or _has_ties(costs[task.noise.stderr > 0]):
         pricing = replace(pricing, nudges=task.nudges)
@@ -97,9 +96,10 @@ def _variant(task: Task, form: StandardForm) -> Engine:
     return task.engines[-1]
 
 
-def _complete(task: Task, policy: Fixed, costs: Floats) -> Optimum:
+def _complete(task: Task, policy: Fixed) -> Optimum:
     """The best whole decision that has the given exposure."""
     form, y = task.form, task.setting.flatten(policy.x, "Fixed's x")
+    costs = task.unit * task.estimate
     if form.exposes_columns and task.engine.name in ("function", "own"):
         return Optimum(costs, y, y)  # their constraints are not ours to see
     # A decision that came from another solver is feasible only to that solver's tolerance.

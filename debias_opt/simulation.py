@@ -130,7 +130,7 @@ def simulate(
         runs = {name: Selection(task, offered, scorings[name], compare=False) for name in scorings}
         oracle = min(plan.objective(world.estimate) for run in runs.values() for plan in run.plans)
         for name, run in runs.items():
-            key = {"repeat": repeat, "method": name}
+            key: dict[str, Any] = {"repeat": repeat, "method": name}
             rows = [key | row for row in _rows(run, world.estimate, optimum)]
             chosen = rows[run.candidates.index(run.chosen)]
             regret = form.sense * chosen["true"] - oracle

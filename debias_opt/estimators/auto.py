@@ -29,7 +29,7 @@ def choose_method(plans: Sequence[Plan]) -> Method:
         held += sum(d.shape[1] for d in task.setting.prior_model(task.covariates).designs)
     response = Response(plans[0])
     if response.differentiable:
-        near = np.count_nonzero(response.derivative())
+        near = int(np.count_nonzero(response.derivative()))
     else:
         near = len(response.drops(1.0, fixed_duals=True).index)
     return DualStein() if near >= _ITEMS_PER_FIT * held else JointStein()

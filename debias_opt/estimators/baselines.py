@@ -70,6 +70,6 @@ class CrossValidation(Method):
         if count * task.form.n_costs > MAX_FOLD_ENTRIES or count > 100_000:
             raise SizeError(
                 f"{count:,} folds of {task.form.n_costs:,} costs pass the limit of 100,000 folds "
-                f"or {MAX_FOLD_ENTRIES:,} folds times costs. Use fewer folds, or the default method."
+                f"or {MAX_FOLD_ENTRIES:,} folds times costs. Use fewer, or the default method."
             )
         return list(noise.folds(count, rng))

@@ -29,9 +29,8 @@ from debias_solvers.errors import DataError, SizeError
 MAX_PAIRS = 1_000
 MAX_ENTRIES = 400_000_000  # pairs times levels times costs, all of which are held at once
 
-Move: TypeAlias = tuple[
-    Ints, Floats
-]  # where a copy's exposure differs from the plan's, and by what
+# Where a copy's exposure differs from the plan's, and by what.
+Move: TypeAlias = tuple[Ints, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +100,8 @@ def _draw(
     engine: Engine,
     rng: np.random.Generator,
 ) -> Draw:
-    pair, moves = noise.pair(levels, rng), {}
+    pair = noise.pair(levels, rng)
+    moves: dict[tuple[int, int, int], Move] = {}
     # Through the plans and back again, so that each solve starts near the last.
     order = [(k, v) for v in range(len(levels)) for k in range(len(bases))[:: -1 if v else 1]]
     for side, copies in enumerate(pair.copies):
@@ -144,16 +144,15 @@ def _flips(plan: Plan) -> float:
 def _weights(noise: Noise, levels: Sequence[float], moved: Ints, activity: Floats) -> Floats:
     """Extrapolate to level 0, from the mean of the levels that the active costs really had."""
     if len(levels) == 1 or not activity.any():
-        return np.eye(len(levels))[0]
+        return np.eye(1, len(levels)).ravel()
     low, high = (
         np.average(np.broadcast_to(level, len(noise.stderr))[moved], weights=activity)
         for level in noise.levels(levels)
     )
     if high <= low:  # two observations allow one level only
         return np.full(2, 0.5)
-    beyond = min(
-        low / (high - low), 1.5
-    )  # a longer reach would add more noise than it removes bias
+    # A longer reach would add more noise than it removes bias.
+    beyond = min(low / (high - low), 1.5)
     return np.array([1 + beyond, -beyond])
 
 

@@ -62,18 +62,19 @@ class Response:
     def quotient(self, move: Floats | float) -> Floats:
         """``-stderr**2`` times the central difference quotient of each exposure."""
         before, after = self._probe(-move), self._probe(move)
-        return self.stderr * (before - after) / (2 * move)
+        return np.asarray(self.stderr * (before - after) / (2 * move))
 
     def derivative(self) -> Floats:
         """The limit of ``quotient``, for a curved model."""
         plan, move = self.plan, 1e-4
         before, after = (plan.pricing.clip(self._costs(u)) for u in (-move, move))
         slopes = self.task.unit * plan.engine.slopes(plan.optimum)
-        return self.stderr * slopes * (before - after) / (2 * move)
+        return np.asarray(self.stderr * slopes * (before - after) / (2 * move))
 
     def smoothed(self, drops: Drops, kernel: Floats) -> Floats:
         """Each cost's sum of ``stderr * size * kernel`` over its drops."""
-        return self.stderr * np.bincount(drops.index, drops.size * kernel, len(self.stderr))
+        totals = np.bincount(drops.index, drops.size * kernel, len(self.stderr))
+        return np.asarray(self.stderr * totals)
 
     def drops(self, reach: Floats | float, *, fixed_duals: bool = False) -> Drops:
         """All drops within ``reach`` of the estimates."""
@@ -127,7 +128,7 @@ class Response:
 
     def _map(self, work: Callable[[Engine, Ints], Part], index: Ints) -> list[Part]:
         engine = self.plan.engine
-        chunks = np.array_split(index, max(min(getattr(engine, "probe_chunks", 1), len(index)), 1))
+        chunks = np.array_split(index, max(min(engine.probe_chunks, len(index)), 1))
         return self.task.workers.map(work, chunks, engine, self.plan.optimum)
 
     def _drops_between_probes(self, reach: Floats | float, grid: Floats) -> Drops:

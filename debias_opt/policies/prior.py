@@ -24,7 +24,7 @@ class Prior:
     def weight(self, strength: float = 1.0) -> Floats:
         """The estimate's weight in the posterior mean, with a prior ``strength`` times as sure."""
         if strength == math.inf:
-            return (self.variance == 0).astype(float)
+            return np.where(self.variance == 0, 1.0, 0.0)
         return self.spread / (self.spread + strength * self.variance)
 
 
