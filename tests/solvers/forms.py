@@ -6,8 +6,15 @@ import scipy.sparse as sp
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from benchmarks.models import make_form
+from debias_solvers.engines.highs.lp import HighsLP
 
-__all__ = ["cold_curved_solve", "cold_solve", "make_form", "market_split"]
+__all__ = ["PivotingLP", "cold_curved_solve", "cold_solve", "make_form", "market_split"]
+
+
+class PivotingLP(HighsLP):
+    """Takes the route of large forms on small ones too."""
+
+    pivots_from = 0
 
 
 def cold_solve(form, costs):

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from debias_solvers import InfeasibleError, SolverOptions
 from debias_solvers.engines import registry
 from tests.solvers.families import CURVED, LINEAR, draw_costs, untidy
-from tests.solvers.forms import cold_curved_solve, cold_solve
+from tests.solvers.forms import PivotingLP, cold_curved_solve, cold_solve
 
 KINDS = [
     pkgutil.resolve_name(f"debias_solvers.engines.{path}")
     for path in registry.STRUCTURED + registry.GENERAL
-]
+] + [PivotingLP]
 
 
 def seeded(families, examples):

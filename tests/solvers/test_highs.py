@@ -225,6 +225,7 @@ LARGER = {
 @pytest.mark.parametrize("name", LARGER)
 def test_lp_probes_and_breakpoints_equal_those_from_solves(name, route, monkeypatch):
     """Ranges describe a basis, so on degenerate models they settle less than is unchanged."""
+    monkeypatch.setattr(lp.HighsLP, "pivots_from", 0)
     if route == "ranges":
         monkeypatch.setattr(lp, "TABLEAU_ENTRIES", 0)
     if route == "walks cut short":

@@ -20,7 +20,7 @@ from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 THREADED_ENTRIES = 2000  # with fewer, a warm solve is mostly Python
-TABLEAU_ENTRIES = 25_000_000  # 200 MB; a larger form stands on HiGHS's ranges and solves
+TABLEAU_ENTRIES = 25_000_000  # 200 MB
 PRIMAL = 4  # HiGHS's ``simplex_strategy``
 WIDE = 3  # columns to a row, past which the dual simplex is the faster after a change of costs
 
@@ -30,7 +30,10 @@ _lock = threading.Lock()
 
 
 class HighsLP(Engine):
+    """Where a tableau is too large or the form too small, ranges and warm solves stand in."""
+
     name = "highs-lp"
+    pivots_from = 250_000  # costs times variables, below which solving beats compiling
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
@@ -114,8 +117,9 @@ class HighsLP(Engine):
         with _lock:
             if at not in _known:
                 m, n = self.session.matrix.shape
-                small = m * max(m, n) <= TABLEAU_ENTRIES
-                _known[at] = Tableau(self.session, at) if small else self.sensitivity(at)
+                pays = self.form.n_costs * (m + n) >= self.pivots_from
+                fits = m * max(m, n) <= TABLEAU_ENTRIES
+                _known[at] = Tableau(self.session, at) if pays and fits else self.sensitivity(at)
             known = _known[at]
         if isinstance(known, Sensitivity):
             values = at.costs[index] + moves

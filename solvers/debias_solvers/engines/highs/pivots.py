@@ -63,8 +63,7 @@ def follow(
             row, column, entering = rows[terms], columns[terms], nonbasic[q]
             for i in range(m):
                 column[i] = entries[i, q]
-            for k in range(terms):
-                _subtract(column, rows[k, q], columns[k])
+            _subtract_terms(column, rows[:terms, q], columns)
             span = upper[entering] - lower[entering]
             r, length = _leaving(column, direction[q], span, value, basic, lower, upper)
             pivots[walk] += 1
@@ -89,8 +88,7 @@ def follow(
                 basic[r], nonbasic[q] = entering, leaving
                 for j in range(n):
                     row[j] = entries[r, j]
-                for k in range(terms):
-                    _subtract(row, columns[k, r], rows[k])
+                _subtract_terms(row, columns[:terms, r], rows)
                 row[q] -= 1.0
                 _subtract(reduced, reduced[q] / pivot, row)
                 _subtract(slope, slope[q] / pivot, row)
@@ -107,6 +105,21 @@ def _subtract(target: Floats, factor: float, source: Floats) -> None:
     if factor != 0.0:
         for i in range(len(target)):
             target[i] -= factor * source[i]
+
+
+@subroutine
+def _subtract_terms(target: Floats, factors: Floats, sources: Floats) -> None:
+    """Subtract ``factors @ sources``, four rows to a pass since memory sets the pace."""
+    used = np.flatnonzero(factors)
+    whole = len(used) - len(used) % 4
+    for k in range(0, whole, 4):
+        a, b, c, d = used[k], used[k + 1], used[k + 2], used[k + 3]
+        fa, fb, fc, fd = factors[a], factors[b], factors[c], factors[d]
+        sa, sb, sc, sd = sources[a], sources[b], sources[c], sources[d]
+        for i in range(len(target)):
+            target[i] -= fa * sa[i] + fb * sb[i] + fc * sc[i] + fd * sd[i]
+    for k in used[whole:]:
+        _subtract(target, factors[k], sources[k])
 
 
 @subroutine
