@@ -85,7 +85,7 @@ def oic_tune(
         build: Makes the procedure from the hyperparameters, which it takes by name.
         bounds: The range of each. A positive range is searched on a log scale.
 
-    ``result.policy`` is a dict of the chosen values, and ``result.table`` lists all that were tried.
+    ``result.policy`` is a dict of the chosen values, and ``result.table`` lists all those tried.
     """
     from debias_opt.influence.tuning import search
 

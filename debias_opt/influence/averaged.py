@@ -45,7 +45,7 @@ class AveragedFit(Fit):
         own = np.unique(model.variable[owners.column != SHARED])
         chosen = np.setdiff1d(model.variable, [-1, *own])
         chosen = chosen if len(chosen) else np.arange(len(model.variables))
-        found = [values[model.variables[k]] for k in chosen]
+        found = [values[model.variables[k]] for k in chosen.tolist()]
         self.x = found[0] if len(found) == 1 else found
 
     @property
@@ -79,7 +79,8 @@ class AveragedFit(Fit):
         if self._point is None or not self._trained.costs.quadratic or self._moves is None:
             return super().leave_one_out(samples)
         # The Newton step of a quadratic is exact while the active set stays.
-        moves, costs = self._moves, np.empty(len(samples))
+        moves = self._moves
+        costs: Floats = np.empty(len(samples))
         crossing = moves.crossing[samples]
         costs[crossing] = super().leave_one_out(samples[crossing])
         steady = samples[~crossing]
@@ -87,7 +88,7 @@ class AveragedFit(Fit):
             costs[~crossing] = (self.costs + self._rises(moves)[1])[steady]
         else:
             z = self._point.optimum.x
-            costs[~crossing] = [self._costs_at(z + moves.newton[i])[i] for i in steady]
+            costs[~crossing] = np.array([self._costs_at(z + moves.newton[i])[i] for i in steady])
         return costs
 
     # What is trained, where that differs from what is scored, is up to these four.

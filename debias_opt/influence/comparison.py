@@ -119,9 +119,8 @@ class Comparison:
                 "candidate to the same samples."
             )
         place = np.arange(n)
-        if first.labels is not None and samples.labels is not None:
-            if set(first.labels) == set(samples.labels):
-                place = samples.index.get_indexer(first.index)
+        if first.labels is not None and set(first.labels) == set(samples.labels or ()):
+            place = samples.index.get_indexer(first.index)
         fault = None
         if not np.array_equal(counts[place], self._counts):
             fault = "has other counts than the first. Give every candidate the same counts."

@@ -137,7 +137,7 @@ class Distribution(MEstimator):
         self._names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
         if not set(fixed) < set(self._names):
             raise DataError(
-                f"{family.name} has the parameters {', '.join(self._names)}. Fix only some of these."
+                f"{family.name} has the parameters {', '.join(self._names)}. Fix only some."
             )
         self.data = as_table(data, "Distribution")
         if self.data.ndim > 1 or not np.ptp(self.data):

@@ -32,8 +32,9 @@ class Plan(ABC):
     def __init__(self, estimates: Sequence[Any]) -> None:
         if not estimates or not all(isinstance(estimate, Estimate) for estimate in estimates):
             raise DataError(
-                "estimates must be Mean, Covariance, Distribution, Regression or MEstimator objects, "
-                "as in {mu: Mean(returns)} for a model, or [Mean(returns)] for a function."
+                "estimates must be Mean, Covariance, Distribution, Regression or MEstimator "
+                "objects, as in {mu: Mean(returns)} for a model, or [Mean(returns)] for a "
+                "function."
             )
         self.estimates: tuple[Estimate, ...] = tuple(estimates)
         indexes = [estimate.index for estimate in estimates if estimate.index is not None]
@@ -148,12 +149,12 @@ def _order(estimate: Estimate, value: Floats, layout: Layout) -> Ints:
     """For each entry of the parameter, its place in the estimate. Labels go by label."""
     places = np.arange(np.size(value)).reshape(np.shape(value))
     squeezed = tuple(size for size in layout.shape if size != 1)
-    if places.size != layout.size or (layout.labels is None and places.squeeze().shape != squeezed):
-        if not (isinstance(estimate, Distribution) and places.size == layout.size):
-            raise DataError(
-                f"{estimate} has shape {places.shape}, but {layout.name} has shape {layout.shape}. "
-                "Give the data a row for each sample and a column for each entry."
-            )
+    any_shape = layout.labels is not None or isinstance(estimate, Distribution)
+    if places.size != layout.size or not (any_shape or places.squeeze().shape == squeezed):
+        raise DataError(
+            f"{estimate} has shape {places.shape}, but {layout.name} has shape {layout.shape}. "
+            "Give the data a row for each sample and a column for each entry."
+        )
     if layout.labels is None or estimate.columns is None:
         return places.ravel()
     columns = estimate.columns

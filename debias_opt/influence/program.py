@@ -33,8 +33,8 @@ class Program:
     def __init__(self, model: LossModel, owners: Owners, signature: Floats) -> None:
         self.model, self.owners = model, owners
         form, n = model.form, model.samples.size
-        everything = map(np.arange, map(len, (owners.column, owners.row, owners.cone)))
-        self._form = restricted(form, *everything, np.zeros(form.n_columns))  # type: ignore[call-arg]
+        columns, rows, cones = (np.arange(len(o)) for o in (owners.column, owners.row, owners.cone))
+        self._form = restricted(form, columns, rows, cones, np.zeros(form.n_columns))
         self._form = replace(self._form, row_names=form.row_names)
         self._outside = model.certain + model.penalty
         noise = np.random.default_rng(0).uniform(-JITTER, JITTER, n)

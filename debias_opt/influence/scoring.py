@@ -57,8 +57,9 @@ def score(fit: Fit, method: Any, dealer: Dealer) -> Score:
             held = next(dealer.folds(2))
             return Score(resampling.held_out(fit, held), held, method)
         return Score(resampling.k_fold(fit, dealer.folds(method.folds)), fit.counts, method)
-    linear = fit.linearise()
-    rises = linear and (linear.first_order if isinstance(method, FirstOrder) else linear.corrected)
+    rises = None
+    if (linear := fit.linearise()) is not None:
+        rises = linear.first_order if isinstance(method, FirstOrder) else linear.corrected
     if rises is None or not np.isfinite(rises).all():
         raise ModelError(
             f"{method} needs derivatives that this procedure lacks, as when its loss is piecewise "

@@ -182,7 +182,7 @@ def test_selection_over_a_parameter_loads_the_winner():
 
 
 def test_the_luck_of_choosing_among_equals_is_removed():
-    """Every candidate's true cost is zero, so the least score is too low by 1.27 standard errors."""
+    """Every candidate's true cost is zero, so the least score is low by 1.27 standard errors."""
     rng, least, reported = np.random.default_rng(0), [], []
     for _ in range(60):
         noise = rng.standard_normal((25, 6))

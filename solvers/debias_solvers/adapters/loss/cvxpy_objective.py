@@ -19,9 +19,9 @@ NORMS = Pnorm, cp.norm1, cp.norm_inf, cp.normNuc, cp.quad_over_lin, cp.abs
 
 def as_vector(thing: Any, what: str) -> Any:
     """One expression with an entry for each sample. A list is stacked."""
-    if isinstance(thing, list | tuple) and thing:
-        if all(isinstance(item, cp.Expression) and item.size == 1 for item in thing):
-            return cp.hstack([cp.vec(item, order="C") if item.ndim > 1 else item for item in thing])
+    items = thing if isinstance(thing, list | tuple) else ()
+    if items and all(isinstance(item, cp.Expression) and item.size == 1 for item in items):
+        return cp.hstack([cp.vec(item, order="C") if item.ndim > 1 else item for item in items])
     if not isinstance(thing, cp.Expression):
         raise ModelError(
             f"{what} must be a CVXPY expression with one entry for each sample, but is "

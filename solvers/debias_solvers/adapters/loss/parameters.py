@@ -55,8 +55,8 @@ class ParameterReader(ABC):
 
 def not_a_parameter(name: str) -> ModelError:
     return ModelError(
-        f"{name} is not a Parameter or mutable Param that this model uses. Key each estimate by the "
-        "parameter that it fills."
+        f"{name} is not a Parameter or mutable Param that this model uses. Key each estimate by "
+        "the parameter that it fills."
     )
 
 

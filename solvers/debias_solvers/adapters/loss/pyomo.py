@@ -194,7 +194,7 @@ def _costs(polynomials: Sequence[Polynomial], entries: Sequence[Any], n_columns:
     linear, offset = _affine_rows(affine, n_columns)
     factor, shift = _affine_rows(bases, n_columns)
     sums = abs(linear).sum(axis=1) + offset + loading @ (abs(factor).sum(axis=1) + shift)
-    for k in np.flatnonzero(~np.isfinite(sums)):
+    for k in np.flatnonzero(~np.isfinite(sums)).tolist():
         raise not_finite(entries[k])
     return Costs(linear, offset, loading, factor, shift)
 

@@ -1,0 +1,159 @@
+"""Times OIC from the user's model, in units of one plain solve of that model.
+
+A plain solve is the quicker of the modelling library's default solver and HiGHS or Clarabel, on a
+model that is already built. Times are CPU seconds, the least of several runs.
+"""
+
+import argparse
+import time
+import tracemalloc
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import pyomo.environ as pyo
+
+from benchmarks import oic_models as models
+from debias_opt.estimators import CrossValidation
+from debias_opt.influence import (
+    Covariance,
+    DistributionallyRobust,
+    EstimateThenOptimize,
+    Mean,
+    SampleAverage,
+    oic,
+)
+
+RUNS = 3
+SAMPLED_REFITS = 200
+
+
+def cases(n):
+    """Each name with its number of decisions, and a function that builds the model afresh."""
+    rng = np.random.default_rng(0)
+    table, narrow = models.regression_data(rng, n, 50), models.regression_data(rng, n, 20)
+    sample, centre = models.returns(rng, n, 30), models.market(30)[0]
+    demand = models.demands(rng, n, 20)
+    return {
+        "least squares": (50, lambda: models.least_squares(*table)),
+        "ridge": (20, lambda: models.least_squares(*narrow, ridge=0.1)),
+        "lasso": (50, lambda: models.least_squares(*table, lasso=0.25)),
+        "logistic": (20, lambda: models.logistic(*narrow)),
+        "portfolio": (30, lambda: models.portfolio(sample, centre)),
+        "long-only portfolio": (30, lambda: models.portfolio(sample, centre, budget=True)),
+        "ridge in Pyomo": (20, lambda: models.pyomo_least_squares(*narrow, ridge=0.1)),
+        "CVaR": (30, lambda: models.cvar(sample)),
+        "two-stage": (20, lambda: models.two_stage(demand)),
+        "two-stage in Pyomo": (20, lambda: models.pyomo_two_stage(demand)),
+    }
+
+
+def seconds(build, run):
+    """Building is not timed. A run that takes over two seconds is not repeated."""
+    times = []
+    while len(times) < RUNS and sum(times) < 2:
+        built = build()
+        started = time.process_time()
+        answer = run(*built)
+        times.append(time.process_time() - started)
+    return min(times), answer
+
+
+def plain_solve(build):
+    model = build()[0]
+    if not isinstance(model, cp.Problem):
+        return seconds(build, lambda m, _: pyo.SolverFactory("highs").solve(m))[0]
+    solvers = [None, cp.HIGHS if model.is_lp() else cp.CLARABEL]
+    with warnings.catch_warnings(action="ignore"):
+        return min(seconds(build, lambda m, _, s=s: m.solve(solver=s))[0] for s in solvers)
+
+
+def leave_one_out(model, loss):
+    return oic(model, loss, method=CrossValidation("loo"))
+
+
+def sampled_leave_one_out(build, n):
+    """The time of all n refits, from the first few, for models that need one for every sample."""
+    first, fit = seconds(build, lambda *built: SampleAverage(*built).fit())
+    started = time.process_time()
+    fit.leave_one_out(np.arange(SAMPLED_REFITS))
+    return first + (time.process_time() - started) * n / SAMPLED_REFITS
+
+
+def speed(n, only):
+    print(f"## Time at n = {n:,}\n")
+    print("Refitting takes 6 plain solves for 5-fold, and n + 1 for leave-one-out.\n")
+    print("| Model | Decisions | Plain solve, s | OIC, solves | Method | Exact leave-one-out |")
+    print("|---|---|---|---|---|---|")
+    for name, (size, build) in cases(n).items():
+        if only and name not in only:
+            continue
+        plain, (spent, result) = plain_solve(build), seconds(build, oic)
+        sampled = name.startswith("two-stage") or name == "logistic"
+        exact = sampled_leave_one_out(build, n) if sampled else seconds(build, leave_one_out)[0]
+        gain = f"{(n + 1) * plain / exact:,.0f} times faster{' (sampled)' * sampled}"
+        print(f"| {name} | {size} | {plain:.3f} | {spent / plain:.2f} | {result.method} | {gain} |")
+
+
+def other_procedures(n, d=30):
+    sample, centre = models.returns(np.random.default_rng(0), n, d), models.market(d)[0]
+
+    def robust():
+        problem, loss = models.portfolio(sample, centre)
+        level = cp.Variable()
+        worst = level + np.sqrt((1 + 3 / n) / n) * cp.norm(cp.pos(loss - level))
+        return cp.Problem(cp.Minimize(worst)), (problem, loss, 3)
+
+    def gaussian():
+        mean, covariance, x = cp.Parameter(d), cp.Parameter((d, d), PSD=True), cp.Variable(d)
+        problem = cp.Problem(cp.Minimize(cp.quad_form(x, covariance) - mean @ x))
+        mean.value, covariance.value = sample.mean(axis=0), np.cov(sample.T)
+        estimates = {mean: Mean(sample), covariance: Covariance(sample)}
+        return problem, (problem, estimates, models.portfolio_loss(sample, centre, x, 0.0))
+
+    for name, build, kind in [
+        ("robust portfolio", robust, DistributionallyRobust),
+        ("estimated portfolio", gaussian, EstimateThenOptimize),
+    ]:
+        plain = plain_solve(build)
+        spent, result = seconds(build, lambda _, arguments, kind=kind: oic(kind(*arguments)))
+        print(f"| {name} | {d} | {plain:.3f} | {spent / plain:.2f} | {result.method} | |")
+
+
+def memory(sizes):
+    print("\n## Peak memory of Python and NumPy, in kB for each sample\n")
+    print(f"| Model | {' | '.join(f'n = {n:,}' for n in sizes)} |\n|---|{'---|' * len(sizes)}")
+    rng = np.random.default_rng(0)
+    builders = {
+        "ridge, 20 features": lambda n: models.least_squares(
+            *models.regression_data(rng, n, 20), 1
+        ),
+        "newsvendor": lambda n: models.newsvendor(models.demands(rng, n, 1)[:, 0]),
+    }
+    for name, build in builders.items():
+        peaks = []
+        for n in sizes:
+            built = build(n)
+            tracemalloc.start()
+            oic(*built)
+            peaks.append(f"{tracemalloc.get_traced_memory()[1] / n / 1000:.1f}")
+            tracemalloc.stop()
+        print(f"| {name} | {' | '.join(peaks)} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=2000)
+    parser.add_argument("--only", nargs="*", help="names of rows, procedures or memory")
+    arguments = parser.parse_args()
+    for _, build in cases(40).values():  # so that no import is timed
+        oic(*build())
+    speed(arguments.samples, arguments.only)
+    if not arguments.only or "procedures" in arguments.only:
+        other_procedures(arguments.samples)
+    if not arguments.only or "memory" in arguments.only:
+        memory((1_000, 10_000, 100_000))
+
+
+if __name__ == "__main__":
+    main()
