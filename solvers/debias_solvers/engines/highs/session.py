@@ -26,6 +26,7 @@ Callback = highspy.cb.HighsCallbackType
 # ``threads`` is left alone: HiGHS refuses to run once two objects disagree on it.
 SETTINGS: dict[str, Any] = {
     "output_flag": False,
+    "parallel": "off",  # its integer search would race several workers, and ties fall by chance
     "small_matrix_value": 1e-12,
     "large_matrix_value": np.inf,
     "primal_feasibility_tolerance": 1e-8,
