@@ -148,16 +148,22 @@ def test_conic_derivatives_match_finite_differences(name, seed):
     solver = plugin_solver(problem)
     engine, form = solver.engine, solver.form
     at = engine.solve(cost.value)
-    problem.solve(solver="CLARABEL")
-    assert engine.name == "conic"
-    np.testing.assert_allclose(at.y, x.value, atol=1e-3)
 
-    moved = [[engine.solve(at.costs + s * e).y for e in np.eye(5)] for s in (5e-4, -5e-4)]
+    def exact(costs):
+        """An interior-point answer has too few digits for a difference quotient."""
+        cost.value = costs
+        problem.solve(solver="SCS", eps=1e-12)
+        return x.value
+
+    assert engine.name == "conic"
+    np.testing.assert_allclose(at.y, exact(at.costs), atol=1e-3)
+
+    moved = [[exact(at.costs + s * e) for e in np.eye(5)] for s in (5e-4, -5e-4)]
     expected = np.subtract(*moved) / 1e-3
     loads = form.exposure.T.toarray()
     jacobian = -loads.T @ KKT(form, at, engine.sensitivity(at)).solve(loads)
-    np.testing.assert_allclose(jacobian, expected, atol=5e-3)
-    np.testing.assert_allclose(engine.slopes(at), np.diag(expected), atol=5e-3)
+    np.testing.assert_allclose(jacobian, expected, atol=1e-3)
+    np.testing.assert_allclose(engine.slopes(at), np.diag(expected), atol=1e-3)
 
 
 def test_failures_name_their_cause():

@@ -1,28 +1,50 @@
-"""Warm solves of a quadratic program by the primal-dual active-set method.
+"""Warm solves of a quadratic program by two active-set methods.
 
-Guess which bounds and rows hold, solve the KKT equations for that guess, then add everything that
-is violated and drop everything whose dual has the wrong sign (Hintermueller, Ito and Kunisch,
-2002). A guess that needs no change is a proof of optimality. A few rounds suffice however many
-costs have moved, but the method can cycle, so it may give up.
+Guess which bounds and rows hold, and solve the KKT equations for that guess. A guess under which
+nothing is violated and no dual has the wrong sign is a proof of optimality. The primal-dual method
+corrects every fault at once (Hintermueller, Ito and Kunisch, 2002). It takes a few rounds however
+many costs have moved, but it can cycle. The primal method corrects one at a time, and the
+objective never rises.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from debias_solvers.arrays import Floats
+from debias_solvers.arrays import Bools, Floats
 from debias_solvers.engines.curved.interior import Point
 from debias_solvers.engines.curved.saddle import Saddle
 from debias_solvers.engines.presolve import Presolved
 from debias_solvers.form import StandardForm
 
-ROUNDS = 30
+PATIENCE = 4  # primal-dual rounds that may fail to lower the count of faults
+# Primal rounds that together take about as long as a cold solve.
+DENSE_ROUNDS, SPARSE_ROUNDS = 150, 10
 REFINEMENTS = 8
 TOLERANCE = 1e-12  # relative to the largest scaled value, or dual
 
 
+class Trial(NamedTuple):
+    """The solution for one guess, and its faults."""
+
+    values: Floats
+    duals: Floats
+    violated: Floats  # 1 below a lower bound, -1 above an upper
+    released: Bools
+    optimal: bool
+
+    @property
+    def faults(self) -> int:
+        return int(np.count_nonzero(self.violated) + np.count_nonzero(self.released))
+
+
 class ActiveSet:
-    """Works on the columns and then the rows, in the units of the saddle matrix."""
+    """Works on the columns and then the rows, in the units of the saddle matrix.
+
+    A guess gives each a side: 1 at its lower bound, -1 at its upper, and otherwise 0.
+    """
 
     def __init__(self, form: StandardForm, tidy: Presolved) -> None:
         self._tidy = tidy
@@ -36,38 +58,85 @@ class ActiveSet:
 
     def solve(self, costs: Floats, start: Point) -> Point | None:
         """The optimum, searched for from the active set of ``start``, or None."""
-        n, saddle = len(costs), self._saddle
-        lower, upper, is_row = self._lower, self._upper, self._is_row
-        linear = np.zeros(len(lower))
-        linear[:n] = costs * self._unit[:n]
-        # Every guess starts from here, so a wild one leaves nothing along a flat direction.
-        origin = np.concatenate([start.x / self._unit[:n], -start.duals[n:] * self._unit[n:]])
-        side = np.sign(start.duals)  # 1 at a lower bound, -1 at an upper
-        side[self._equal] = 1
-        seen: set[bytes] = set()
-        while len(seen) < ROUNDS and (key := side.tobytes()) not in seen:
-            seen.add(key)
-            held = side != 0
-            unknown = held == is_row
-            kept = unknown.nonzero()[0]
-            bound = np.where(side > 0, lower, np.where(held, upper, 0.0))
-            point = np.where(unknown, origin, bound)
-            inverse, target = saddle.factorise(kept), bound[kept]
-            image = saddle.matrix @ point + linear  # reduced costs, then row activities
-            for _ in range(REFINEMENTS):
-                point[kept] += inverse(target - image[kept])
-                image = saddle.matrix @ point + linear
-                values, duals = np.where(is_row, image, point), np.where(is_row, -point, image)
-                size = np.abs(point).max()
-                slack = TOLERANCE * (np.abs(values).max() + 1e-6 * size)
-                noise = TOLERANCE * (np.abs(linear) + size)
-                below, above = values < lower - slack, values > upper + slack
-                released = (side * duals < -noise) & ~self._equal
-                if (released | ((below | above) & ~held)).any():
-                    break
-                if (np.abs(target - image[kept]) <= np.where(is_row, slack, noise)[kept]).all():
-                    duals *= held & (self._equal | (side * duals > 0))
-                    x = np.clip(values[:n] * self._unit[:n], self._tidy.lower, self._tidy.upper)
-                    return Point(x, duals / self._unit)
-            side = np.where(held, np.where(released, 0.0, side), 1.0 * below - above)
+        n, unit = len(costs), self._unit
+        linear = np.zeros(len(unit))
+        linear[:n] = costs * unit[:n]
+        origin = np.concatenate([start.x / unit[:n], -start.duals[n:] * unit[n:]])
+        side = np.where(self._equal, 1.0, np.sign(start.duals))
+        trial = self._try(linear, origin, side)
+        found = self._primal_dual(linear, origin, side, trial)
+        found = found or self._primal(linear, origin, side, trial)
+        if found is None:
+            return None
+        x = np.minimum(np.maximum(found.values[:n] * unit[:n], self._tidy.lower), self._tidy.upper)
+        return Point(x, found.duals / unit)
+
+    def _primal_dual(
+        self, linear: Floats, origin: Floats, side: Floats, trial: Trial
+    ) -> Trial | None:
+        fewest, patience = np.inf, PATIENCE
+        while not trial.optimal:
+            faults = trial.faults
+            fewest, patience = (faults, PATIENCE) if faults < fewest else (fewest, patience - 1)
+            if not faults or patience < 0:
+                return None
+            side = side * ~trial.released + trial.violated
+            trial = self._try(linear, origin, side)
+        return trial
+
+    def _primal(self, linear: Floats, origin: Floats, side: Floats, trial: Trial) -> Trial | None:
+        """Go toward each trial as far as stays feasible. Overwrites ``origin`` and ``side``."""
+        is_row = self._is_row
+        values = np.where(is_row, self._saddle.matrix @ origin, origin)
+        outside = np.abs(values - np.clip(values, self._lower, self._upper))
+        if outside.max() > 1e-6 * np.abs(values).max():
+            return None
+        rounds = DENSE_ROUNDS if self._saddle.dense else SPARSE_ROUNDS
+        for _ in range(rounds if 2 * trial.faults < rounds else 0):
+            move, blocked = trial.values - values, trial.violated.nonzero()[0]
+            if len(blocked):
+                bound = np.where(trial.violated > 0, self._lower, self._upper)[blocked]
+                room = np.abs(bound - values[blocked]) / (np.abs(move[blocked]) + 1e-100)
+                first = blocked[room.argmin()]
+                side[first] = trial.violated[first]
+                move *= min(room.min(), 1.0)
+            elif trial.released.any():
+                side[(np.abs(trial.duals) * trial.released).argmax()] = 0.0
+            else:
+                return None
+            values += move
+            np.copyto(origin, values, where=~is_row)
+            trial = self._try(linear, origin, side)
+            if trial.optimal:
+                return trial
         return None
+
+    def _try(self, linear: Floats, origin: Floats, side: Floats) -> Trial:
+        """Solve from ``origin``, so that what the guess leaves undetermined stays near it."""
+        lower, upper, is_row, matrix = self._lower, self._upper, self._is_row, self._saddle.matrix
+        held = side != 0
+        unknown = held == is_row
+        kept, signed = unknown.nonzero()[0], side * ~self._equal
+        bound = np.where(side > 0, lower, np.where(held, upper, 0.0))
+        point = np.where(unknown, origin, bound)  # the columns, then minus the rows' duals
+        inverse, target = self._saddle.factorise(kept), bound[kept]
+        residual = target - (matrix @ point + linear)[kept]
+        for _ in range(REFINEMENTS):
+            point[kept] += inverse(residual)
+            image = matrix @ point + linear  # reduced costs, then row activities
+            residual = target - image[kept]
+            values, duals = np.where(is_row, image, point), np.where(is_row, -point, image)
+            size, error = np.abs(point).max(), np.abs(residual)
+            slack = TOLERANCE * (np.abs(values).max() + 1e-6 * size)
+            noise = TOLERANCE * (np.abs(linear) + size)
+            exact = bool((error <= np.where(is_row, slack, noise)[kept]).all())
+            doubt = 0.0 if exact else 100 * error.max()  # a smaller fault may be the residual's
+            excess = np.minimum(np.maximum(values, lower), upper) - values
+            violated = np.sign(excess) * ((np.abs(excess) > slack + doubt) & ~held)
+            released = signed * duals < -noise - doubt
+            if violated.any() or released.any():
+                break
+            if exact:
+                duals *= held & (signed * duals >= 0)
+                return Trial(values, duals, violated, released, True)
+        return Trial(values, duals, violated, released, False)

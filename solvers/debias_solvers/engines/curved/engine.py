@@ -59,10 +59,13 @@ class Conic(Engine):
     def sensitivity(self, at: Optimum) -> Sensitivity:
         form, point, tidy = self.form, at.state, self._tidy
         bound_duals, row_duals = np.split(point.duals, [form.n_columns])
-        # The gradient as the duals give it, in which a free column has no reduced cost at all.
+        # Take the gradient as the duals give it, and drop the rounding that undoing the presolve
+        # adds, so that whatever is inactive keeps a dual of exactly zero.
         row_duals, reduced = tidy.restore_duals(row_duals, bound_duals + row_duals @ tidy.rows)
-        own_bound = np.where(reduced > 0, form.lower == tidy.lower, form.upper == tidy.upper)
-        reduced *= own_bound & ((bound_duals != 0) | (tidy.lower == tidy.upper))
+        sizes = abs(form.rows)
+        noise = 1e-14 * (np.abs(bound_duals) + np.abs(row_duals) @ sizes)
+        row_duals *= np.abs(row_duals) * sizes.power(2).sum(axis=1) > sizes @ noise
+        reduced *= np.abs(reduced) > noise
         return Sensitivity(row_duals, reduced, *self._ranges(at), point.cone_duals)
 
     def _ranges(self, at: Optimum) -> tuple[Floats, Floats]:

@@ -71,15 +71,15 @@ class Saddle:
             if passes_left:
                 self.scale /= np.sqrt(row_sizes(matrix))
         size = len(self.scale)
-        self._dense = size <= DENSE_SIZE or matrix.nnz > DENSE_SHARE * size**2
-        self.matrix = matrix.toarray() if self._dense else matrix
+        self.dense = size <= DENSE_SIZE or matrix.nnz > DENSE_SHARE * size**2
+        self.matrix = matrix.toarray() if self.dense else matrix
 
     def factorise(self, kept: Ints) -> Inverse:
         """The inverse of the shifted submatrix on ``kept``, for a vector or for columns."""
         if not len(kept):
             return np.copy
         sign = np.where(kept < self.n_columns, 1.0, -1.0)
-        if self._dense:
+        if self.dense:
             part = self.matrix.take(kept, axis=0).take(kept, axis=1)
             part.flat[:: len(kept) + 1] += DENSE_SHIFT * sign
             factors, pivots, _ = lapack.dgetrf(part.T, overwrite_a=True)

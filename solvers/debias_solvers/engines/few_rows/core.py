@@ -60,7 +60,7 @@ class Program:
         """Turns a reduced cost into the distance that the duals must move to flip its column."""
         movable = (self.width * self.norms > 0)[: -len(self.matrix)]
         norms = self.norms[: len(movable)]
-        return np.divide(1, norms, out=np.full(len(norms), np.inf), where=movable)
+        return np.asarray(np.divide(1, norms, out=np.full(len(norms), np.inf), where=movable))
 
     def _near(self, cost: Floats, duals: Floats, size: int) -> Vertex:
         """Solve on the slacks and the ``size`` columns nearest the margin, then on more."""

@@ -56,7 +56,7 @@ class Options:
     def best(self, values: Floats) -> Ints:
         """The first option with the least value in each group."""
         tied = np.flatnonzero(values == self.least(values)[self.owner])
-        return tied[np.diff(self.owner[tied], prepend=-1) > 0]
+        return np.asarray(tied[np.diff(self.owner[tied], prepend=-1) > 0])
 
 
 class Relaxation(NamedTuple):
@@ -97,7 +97,8 @@ class PickOne(Linear):
         self.solves += 1
         options, cost, duals = self._options, self._option_costs(costs), self._duals
         if not len(duals):
-            x, chosen = self._structure.tidy.lower.copy(), options.best(cost)
+            x: Floats = self._structure.tidy.lower.copy()
+            chosen = options.best(cost)
             np.add.at(x, options.column[chosen], options.amount[chosen])
             return self._optimum(costs.copy(), x, State(duals))
         keys = options.best(cost - duals @ options.usage)
@@ -109,8 +110,9 @@ class PickOne(Linear):
             if shares.min() >= -SHARE_TOLERANCE:
                 self._duals = vertex.duals
                 raised = np.maximum(shares, 0) * options.amount
-                x = np.bincount(options.column, raised, self.form.n_columns)
-                x += self._structure.tidy.lower
+                x = self._structure.tidy.lower + np.bincount(
+                    options.column, raised, self.form.n_columns
+                )
                 return self._optimum(costs.copy(), x, State(vertex.duals, vertex))
             priced = cost - vertex.duals @ options.usage
             before, keys = keys, options.best(priced - 1e-12 * np.abs(cost).mean() * shares)

@@ -40,7 +40,7 @@ class Guesser:
         drawn, chance = _draw(weight, sample_size(n, m))
         self._drawn = np.r_[drawn, n : n + m]
         self._sample = box._replace(
-            matrix=box.matrix.take(self._drawn, axis=2),
+            matrix=box.matrix[:, :, self._drawn],
             norms=box.norms[:, self._drawn],
             width=np.r_[width[drawn] / chance, width[n:]][None],
         )
@@ -79,7 +79,7 @@ class Guesser:
             live &= moved * near * n / count > enough
             if not live.any():
                 break
-        return duals * unit
+        return np.asarray(duals * unit)
 
     def _newton(self, hessian: Floats, unused: Floats, duals: Floats) -> Floats:
         """A step that stops each inequality's dual at zero."""

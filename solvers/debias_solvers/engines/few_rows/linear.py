@@ -124,7 +124,7 @@ class Linear(Engine):
             return super().breakpoints(at, low, high)
         index = np.tile(np.arange(len(low)), 2)
         trace = self._steps(at, index, np.r_[low - at.costs, high - at.costs])
-        left = trace.abandoned.reshape(2, -1).any(axis=0)
+        left = np.logical_or(*trace.abandoned.reshape(2, -1))
         kept = ~left[index[trace.query]]
         index = index[trace.query[kept]]
         factor = self._factor[index]

@@ -41,9 +41,8 @@ def maximise(response: Response, cost: Floats, prices: Floats) -> tuple[Floats, 
             moving &= ~backward
         crossing = (prices * step < 0) & ~equal
         zeros = np.divide(-prices, step, out=np.full(len(step), np.inf), where=crossing)
-        length, answer = _search(
-            response, cost - prices @ matrix, step, step @ target, step @ gradient, zeros.min()
-        )
+        goal, rise = float(step @ target), float(step @ gradient)
+        length, answer = _search(response, cost - prices @ matrix, step, goal, rise, zeros.min())
         prices = np.where(zeros == length, 0.0, prices + length * step)
     return None
 
@@ -59,7 +58,7 @@ def _search(
     ends, slopes, last = [0.0, np.inf], [rise, 0.0], -1
     for _ in range(ITERATIONS):
         tried, answer = length, response.at(cost - length * direction)
-        slope = goal - direction @ answer.x
+        slope = goal - float(direction @ answer.x)
         if abs(slope) <= FLAT * rise or (slope > 0 and length == limit):
             break
         side = int(slope < 0)
@@ -139,4 +138,4 @@ def active_inverse(hessian: Floats, active: Bools) -> Floats:
     size = np.sqrt(np.maximum(hessian.diagonal(), 0))
     unit = np.divide(1, size, out=np.zeros(len(size)), where=active & (size > 0))
     scale = np.outer(unit, unit)
-    return scale * np.linalg.pinv(scale * hessian, rcond=1e-11, hermitian=True)
+    return np.asarray(scale * np.linalg.pinv(scale * hessian, rcond=1e-11, hermitian=True))

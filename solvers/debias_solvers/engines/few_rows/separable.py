@@ -29,6 +29,8 @@ class Separable(Quadratic):
         super().__init__(form, options)
         self._response, self._structure = response, response.structure
         self._exposed = Columnwise.of(form)
+        assert form.quadratic is not None
+        self._curvature = form.quadratic.diagonal()
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
@@ -55,7 +57,7 @@ class Separable(Quadratic):
         row_duals = structure.row_duals(prices, group_duals)
         bound_duals = (x - wish) / np.where(give > 0, give, 1.0)
         if (fixed := give == 0).any():
-            bound_duals[fixed] = (column_costs + self.form.quadratic @ x)[fixed]
+            bound_duals[fixed] = (column_costs + self._curvature * x)[fixed]
         self._last = Point(x, np.concatenate([bound_duals, row_duals]))
         return self._last
 
@@ -88,7 +90,7 @@ class Separable(Quadratic):
         structure = self._structure
         if self._exposed is None or (len(structure.rows) and len(structure.groups.rows)):
             return super().probe(at, index, values)
-        columns, factor = (array[index] for array in self._exposed)
+        columns, factor = self._exposed.column[index], self._exposed.factor[index]
         moves, (prices, priced) = factor * (values - at.costs[index]), self._priced(at)
         if len(structure.groups.rows):
             x = self._probe_groups(priced, columns, moves)

@@ -147,8 +147,8 @@ def _without_redundant_rows(found: Structure) -> Structure:
         terms = np.hstack([most, entries * ends])
         noise = ROUNDING * np.abs(terms).sum(axis=1, where=np.isfinite(terms))
         needed |= terms.sum(axis=1) > bound + noise
-    kept = (a[needed] for a in (found.rows, found.scale, found.matrix, found.low, found.high))
-    return Structure(tidy, groups, *kept)
+    kept = (a[needed] for a in (found.scale, found.matrix, found.low, found.high))
+    return Structure(tidy, groups, found.rows[needed], *kept)
 
 
 def _integral(found: Structure, integer: Bools) -> Structure | None:
@@ -178,4 +178,4 @@ def _totally_unimodular(matrix: Floats) -> bool:
         return False
     signs = np.array(list(itertools.product((0.0, 1.0, -1.0), repeat=m)))
     balanced = signs[np.abs(signs @ patterns).max(axis=1) <= 1]
-    return len(np.unique(np.abs(balanced) @ 2.0 ** np.arange(m))) == 2**m
+    return len(np.unique(np.abs(balanced) @ 2.0 ** np.arange(m))) == 1 << m
