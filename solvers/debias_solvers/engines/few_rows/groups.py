@@ -95,9 +95,10 @@ class PickOne(Linear):
 
     def solve(self, costs: Floats) -> Optimum:
         self.solves += 1
+        x: Floats
         options, cost, duals = self._options, self._option_costs(costs), self._duals
         if not len(duals):
-            x: Floats = self._structure.tidy.lower.copy()
+            x = self._structure.tidy.lower.copy()
             chosen = options.best(cost)
             np.add.at(x, options.column[chosen], options.amount[chosen])
             return self._optimum(costs.copy(), x, State(duals))
