@@ -95,7 +95,6 @@ class PickOne(Linear):
 
     def solve(self, costs: Floats) -> Optimum:
         self.solves += 1
-        x: Floats
         options, cost, duals = self._options, self._option_costs(costs), self._duals
         if not len(duals):
             x = self._structure.tidy.lower.copy()
@@ -111,10 +110,10 @@ class PickOne(Linear):
             if shares.min() >= -SHARE_TOLERANCE:
                 self._duals = vertex.duals
                 raised = np.maximum(shares, 0) * options.amount
-                x = self._structure.tidy.lower + np.bincount(
+                whole = self._structure.tidy.lower + np.bincount(
                     options.column, raised, self.form.n_columns
                 )
-                return self._optimum(costs.copy(), x, State(vertex.duals, vertex))
+                return self._optimum(costs.copy(), whole, State(vertex.duals, vertex))
             priced = cost - vertex.duals @ options.usage
             before, keys = keys, options.best(priced - 1e-12 * np.abs(cost).mean() * shares)
             if np.array_equal(before, keys):
