@@ -1,7 +1,8 @@
 """The loops that people write by hand. Each is timed on a sample of its solves."""
 
+import itertools
 import time
-from contextlib import suppress
+from contextlib import contextmanager
 from unittest import mock
 
 import highspy
@@ -61,35 +62,43 @@ class HighsLoop:
             raise RuntimeError(f"the baseline ended with {highs.getModelStatus()}")
         return seconds
 
-    def total(self, sample, solves, budget=2.0):
-        """Seconds for the first solve and the warm ones, by the faster simplex method."""
-        if self.integer:
-            return self.first + solves * mean(self.solve, sample, 2 * budget)
-        means = []
-        for strategy in (1, 4):
-            self.highs.setOptionValue("simplex_strategy", strategy)
-            self.highs.setBasis(self.basis)
-            self.solve(self.costs)
-            # The second method is given up once it has lost.
-            allowed = 3 * budget + 10 * means[0] if means else np.inf
-            self.highs.setOptionValue("time_limit", self.highs.getRunTime() + allowed)
+    def total(self, sample, solves, budget=1.0):
+        """Seconds for the first solve and the warm ones, and how many of those were timed.
+
+        Both simplex methods, or the serial and the parallel search, are tried. The faster counts.
+        """
+        highs, found, spent = self.highs, [], 0.0
+        option = "parallel" if self.integer else "simplex_strategy"
+        for value in ("off", "choose") if self.integer else (1, 4):
+            highs.setOptionValue(option, value)
+            if not self.integer:
+                highs.setBasis(self.basis)
+                self.solve(self.costs)
+            if found and not self.integer:  # the second method is given up once it has lost
+                highs.setOptionValue("time_limit", highs.getRunTime() + 2 * budget + spent)
             try:
-                means.append(mean(self.solve, sample, budget))
+                spent, result = timed(mean, self.solve, sample, budget)
+                found.append(result)
             except RuntimeError:
-                if not means:
+                if not found:
                     raise
-            self.highs.setOptionValue("time_limit", np.inf)
-        return self.first + solves * min(means)
+            highs.setOptionValue("time_limit", np.inf)
+        seconds, count = min(found)
+        return self.first + solves * seconds, count
 
 
-def mean(solve, sample, budget, least=5):
-    """Mean seconds over the start of ``sample``: ``least`` solves, and more within ``budget``."""
-    times = []
-    for costs in sample():
-        times.append(solve(costs))
-        if len(times) >= least and sum(times) > budget:
+def mean(solve, sample, budget, least=6):
+    """Mean seconds over ``least`` solves and more within ``budget``, and their number.
+
+    ``sample()`` gives pairs of costs and whether to time them. The others only set the start.
+    """
+    times, began = [], time.perf_counter()
+    for costs, counted in sample():
+        seconds = solve(costs)
+        times += [seconds] * counted
+        if len(times) >= least and time.perf_counter() > began + budget:
             break
-    return np.mean(times)
+    return np.mean(times), len(times)
 
 
 def cvxpy_loop(model):
@@ -129,33 +138,32 @@ def single_moves(model, step, floor=-np.inf):
         for move in (step, -step):
             costs = model.costs.copy()
             costs[j] = max(costs[j] + move, floor)
-            yield costs
+            yield costs, True
 
 
-class _Enough(BaseException):
-    pass
+@contextmanager
+def recording(kind, solves, stretches=20, length=3):
+    """Fills a sample with costs that engines of this kind are given, out of about ``solves``.
 
-
-def recorded(call, kind, most=60):
-    """The first cost vectors that ``call`` gives to engines of this kind, after the first solve."""
-    seen, solve, solve_batch = [], kind.solve, kind.solve_batch
+    It holds short stretches from random places, each after the solve that came before it.
+    """
+    firsts = np.arange(1, max(solves, 2), length)
+    firsts = np.random.default_rng(0).permutation(firsts)[:stretches].tolist()
+    wanted = {first + k for first in firsts for k in range(-1, length)}
+    seen, last, numbers, sample = {}, [None], itertools.count(), []
+    solve, solve_batch = kind.solve, kind.solve_batch
 
     def note(costs):
-        if not seen or not np.array_equal(costs, seen[-1]):
-            seen.append(np.array(costs))
-        if len(seen) > most:
-            raise _Enough
+        if costs is not last[0] and (number := next(numbers)) in wanted:  # one may call the other
+            seen[number] = np.array(costs)
+        last[0] = costs
         return costs
 
-    def noted_batch(engine, batch):
-        batch = [note(costs) for costs in batch]
-        with mock.patch.object(kind, "solve", solve):
-            return iter(list(solve_batch(engine, batch)))
-
-    with (
-        mock.patch.object(kind, "solve", lambda engine, costs: solve(engine, note(costs))),
-        mock.patch.object(kind, "solve_batch", noted_batch),
-        suppress(_Enough),
+    with mock.patch.multiple(
+        kind,
+        solve=lambda engine, costs: solve(engine, note(costs)),
+        solve_batch=lambda engine, batch: solve_batch(engine, map(note, batch)),
     ):
-        call()
-    return seen[1:] or seen
+        yield sample
+    for first in firsts:
+        sample += [(seen[first + k], k >= 0) for k in range(-1, length) if first + k in seen]

@@ -13,7 +13,15 @@ import numpy as np
 import debias_opt as dbo
 from benchmarks import models
 from benchmarks.speed import baselines
-from benchmarks.speed.measure import fastest, isolated, peak_megabytes, print_table, ratio, timed
+from benchmarks.speed.measure import (
+    against,
+    fastest,
+    isolated,
+    peak_megabytes,
+    print_table,
+    ratio,
+    timed,
+)
 from benchmarks.speed.table import opener, step_for
 
 
@@ -25,12 +33,12 @@ def against_cvxpy(_):
             partial(opener, model, "cvxpy"),
         )
         sample = partial(baselines.single_moves, model, step)
-        loop = solves * baselines.mean(baselines.cvxpy_loop(model), sample, 2)
-        return [name, result.stats.solves, seconds, solves, loop, ratio(loop, seconds)]
+        loop = solves * baselines.mean(baselines.cvxpy_loop(model), sample, 1)[0]
+        return [name, result.stats.solves, seconds, solves, loop, *against(10, loop, seconds)]
 
     print_table(
-        "`Stein(step=)` against re-solving the CVXPY model (target 10x)",
-        ["Problem", "Our solves", "Ours, s", "Re-solves", "CVXPY loop, s", "Ratio"],
+        "`Stein(step=)` against re-solving the CVXPY model",
+        ["Problem", "Our solves", "Ours, s", "Re-solves", "CVXPY loop, s", "Ratio", "Target"],
         [row("Path, 40x40", models.grid_path(40)), row("Assignment, 60x60", models.assignment(60))],
     )
 
@@ -45,7 +53,8 @@ def _million(task):
         "solve": lambda opened: opened()["model"].solve(model.costs).objective,
         "select": lambda opened: dbo.stein_select(**opened()),
     }[task]
-    return *fastest(call, partial(opener, model, "matrices"), 0), peak_megabytes()
+    call(opener(model, "matrices"))  # compiles
+    return *timed(call, opener(model, "matrices")), peak_megabytes()
 
 
 def million_columns(_):
@@ -90,7 +99,7 @@ def _memory(writing, n):
     return tracemalloc.get_traced_memory()[1] / 1e6, peak
 
 
-def memory_scaling(_):
+def memory_scaling(arguments):
     def row(writing):
         (small, _), (large, peak) = (isolated(_memory, writing, n) for n in (10_000, 100_000))
         return [writing, small, large, ratio(large, small), peak]
@@ -98,7 +107,7 @@ def memory_scaling(_):
     print_table(
         "Memory of `evaluate` on a transport model",
         ["Objective", "Allocated at n = 1e4, MB", "At 1e5, MB", "Growth", "Peak MB at 1e5"],
-        map(row, WRITINGS),
+        (row(writing) for writing in WRITINGS if arguments.only in writing),
     )
 
 
@@ -116,7 +125,7 @@ for _ in range(2):
 """
 
 
-def startup(_):
+def startup(arguments):
     def row(name, model, stein=False):
         more = ", method=dbo.Stein(step=step_for(model))" if stein else ""
         code = FIRST_CALL.format(
@@ -130,6 +139,7 @@ def startup(_):
     problems = [
         ("LP, 50 variables", "random_lp(50, 20)"),
         ("Path, 6x6 grid", "grid_path(6)"),
+        ("Knapsack, 25 items", "knapsack(1, 25)"),
         ("Path, 70x70 grid", "grid_path(70)"),
         ("Transport, 100x200", "transport(100, 200)"),
         ("LP, 3,000 x 600, `Stein(step=)`", "random_lp(3000, 600)", True),
@@ -137,7 +147,7 @@ def startup(_):
     print_table(
         "Start-up of `stein_select`, in seconds, with CVXPY already imported",
         ["Problem", "Import", "First call after install", "First in a later process", "Next call"],
-        (row(*problem) for problem in problems),
+        (row(*problem) for problem in problems if arguments.only in problem[0]),
     )
 
 
@@ -149,12 +159,13 @@ def parallel_speed_up(_):
 
     dbo.stein_select(**opener(models.knapsack(2, 8), "cvxpy")(), n_jobs=2)  # the imports
     runs = {n_jobs: run(n_jobs) for n_jobs in (1, 2, None)}
-    alone, first = runs[1]
+    alone, first = runs.pop(1)
     print_table(
-        "Workers on a 4x50 knapsack (target 1.7x on two cores)",
-        ["`n_jobs`", "Seconds", "Speed-up", "Same value"],
-        [
-            [str(n_jobs), seconds, ratio(alone, seconds), str(result.value == first.value)]
+        "Workers in a default `stein_select` on a 4x50 knapsack",
+        ["`n_jobs`", "Seconds", "Same value", "Speed-up", "Target on two cores"],
+        [["1", alone, "", "", ""]]
+        + [
+            [str(n_jobs), seconds, str(result.value == first.value), *against(1.7, alone, seconds)]
             for n_jobs, (seconds, result) in runs.items()
         ],
     )

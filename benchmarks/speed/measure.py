@@ -6,6 +6,8 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+LONG = 3.0  # seconds, past which a run is not repeated
+
 
 def timed(call, *arguments, **keywords):
     began = time.perf_counter()
@@ -13,13 +15,13 @@ def timed(call, *arguments, **keywords):
     return time.perf_counter() - began, answer
 
 
-def fastest(call, build, budget=1.5):
-    """The best time of ``call(build())`` and its answer, over at least two runs.
+def fastest(call, build, budget=0.7):
+    """The best time of ``call(build())`` and its answer. Each run gets a newly built model.
 
-    The first run pays for imports and compiling. Each run gets a newly built model.
+    The first run pays for imports, so there is a second unless the first was long.
     """
-    runs = [timed(call, build()) for _ in range(2)]
-    while sum(seconds for seconds, _ in runs[1:]) < budget and len(runs) < 12:
+    runs, began = [timed(call, build())], time.perf_counter()
+    while runs[-1][0] < LONG and (len(runs) < 2 or time.perf_counter() < began + budget):
         runs.append(timed(call, build()))
     return min(runs, key=lambda run: run[0])
 
@@ -55,3 +57,8 @@ def figure(value):
 
 def ratio(slow, fast):
     return f"{figure(slow / fast)}x"
+
+
+def against(target, slow, fast):
+    """The cells for a ratio and its target."""
+    return [ratio(slow, fast), f"{target:,}x" + (", missed" if slow < target * fast else "")]

@@ -1,5 +1,6 @@
 """The main table: both calls on each kind of problem, against the loops that they replace."""
 
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,16 @@ import numpy as np
 import debias_opt as dbo
 from benchmarks import models
 from benchmarks.speed import baselines
-from benchmarks.speed.measure import fastest, isolated, peak_megabytes, print_table, ratio
+from benchmarks.speed.measure import (
+    LONG,
+    against,
+    fastest,
+    isolated,
+    peak_megabytes,
+    print_table,
+    ratio,
+    timed,
+)
 
 # Any noise makes these files unbounded, so their columns get an upper bound.
 CAPS = {"25fv47": 1e4, "blend": 1e4}
@@ -72,49 +82,64 @@ def opener(model, source, folder=None):
 
 
 def measure(case):
-    """One row for each call."""
+    """For each call, a row of the table against highspy and a row of the one on libraries."""
     model = case.build()
     step = step_for(model)
     bounds = {} if case.floor == -np.inf else {"cost_bounds": (case.floor, np.inf)}
     calls = [
-        lambda opened: dbo.evaluate(**opened(), method=dbo.Stein(step=step), **bounds),
+        lambda opened, **more: dbo.evaluate(
+            **opened(), method=dbo.Stein(step=step), **bounds, **more
+        ),
         lambda opened, **more: dbo.stein_select(**opened(), **more),
     ]
     with tempfile.TemporaryDirectory() as folder:
         build = partial(opener, model, case.source, folder)
+        calls[0](build())  # compiles
         ours = [fastest(call, build) for call in calls]
         megabytes = peak_megabytes()
         given = build()()
-        solver = given["model"]
-        if case.source == "cvxpy":
-            solver = dbo.plugin_solver(solver, given["uncertain"])
-        draws = baselines.recorded(partial(calls[1], build(), n_jobs=1), type(solver.engine))
-    from_pyomo = [fastest(call, partial(opener, model, "pyomo"), 0)[0] for call in calls]
+        kind = type(dbo.plugin_solver(given["model"], given.get("uncertain")).engine)
+        solves, opened = ours[1][1].stats.solves, build()
+        with baselines.recording(kind, solves) as draws:
+            recorded = timed(calls[1], opened, n_jobs=1)[0]
+        serial = [
+            recorded if k and recorded > LONG else fastest(partial(call, n_jobs=1), build, 0.3)[0]
+            for k, call in enumerate(calls)
+        ]
+    in_pyomo = opener(model, "pyomo")
+    from_pyomo = [fastest(call, lambda: in_pyomo, 0)[0] for call in calls]
     samples = [partial(baselines.single_moves, model, step, case.floor), lambda: draws]
-    counts = [2 * int((model.stderr > 0).sum()), ours[1][1].stats.solves - 1]
+    counts = [2 * int((model.stderr > 0).sum()), solves - 1]
     expert = baselines.HighsLoop(model)
     loops = [baselines.cvxpy_loop(model), baselines.pyomo_loop(model)]
     rows = []
     for k, ((seconds, result), sample, count) in enumerate(zip(ours, samples, counts, strict=True)):
-        warm = expert.total(sample, count)
-        plain = [count * baselines.mean(loop, sample, 0.5, least=2) for loop in loops]
-        row = [case.name, result.stats.engine, result.stats.solves, seconds, warm]
-        row += [ratio(warm, seconds), f"{case.targets[k]:,}x"]
-        rows.append([*row, from_pyomo[k], ratio(warm, from_pyomo[k]), *plain, megabytes])
+        warm, sampled = expert.total(sample, count)
+        plain = [count * baselines.mean(loop, sample, 0.3, least=3)[0] for loop in loops]
+        first = [case.name, result.stats.engine, result.stats.solves, seconds, warm]
+        first += [f"{sampled:,} of {count:,}", *against(case.targets[k], warm, seconds)]
+        second = [case.name, seconds, from_pyomo[k], ratio(warm, from_pyomo[k])]
+        rows += [[*first, ratio(warm, serial[k])], [*second, *plain]]
+    rows[2].append(megabytes)
     return rows
 
 
 def report(arguments):
-    header = ["Problem", "Engine", "Solves", "Ours, s", "highspy loop, s", "Ratio", "Target"]
-    header += ["From Pyomo, s", "Ratio", "CVXPY loop, s", "Pyomo loop, s", "Peak MB"]
-    chosen = [case for case in cases(arguments.data) if arguments.only in case.name]
-    selections = []
-
-    def evaluations():
-        for case in chosen:
-            evaluation, selection = isolated(measure, case)
-            selections.append(selection[:-1])
-            yield evaluation
-
-    print_table("`Stein(step=)`, against 2n solves", header, evaluations())
-    print_table("Default `stein_select`, against as many solves", header[:-1], selections)
+    first = ["Problem", "Engine", "Our solves", "Ours, s", "highspy loop, s", "Solves timed"]
+    first += ["Ratio", "Target", "Ratio with `n_jobs=1`"]
+    second = ["Problem", "Ours, s", "Ours from Pyomo, s", "Its ratio to highspy"]
+    second += ["CVXPY loop, s", "Pyomo loop, s"]
+    tables = {
+        "`Stein(step=)`, against 2n warm solves": first,
+        "`Stein(step=)`, through each library": second,
+        "Default `stein_select`, against as many warm solves": [*first, "Peak MB"],
+        "Default `stein_select`, through each library": second,
+    }
+    measured = []
+    for case in cases(arguments.data):
+        if arguments.only in case.name:
+            seconds, rows = timed(isolated, measure, case)
+            print(f"{case.name} took {seconds:.0f} s", file=sys.stderr)
+            measured.append(rows)
+    for k, (title, header) in enumerate(tables.items()):
+        print_table(title, header, (rows[k] for rows in measured))
