@@ -60,12 +60,21 @@ def _has_loop(tidy: Presolved) -> bool:
     balances = np.flatnonzero(loose if fit else balanced & equal)
     # A side constraint can look like one, so each column takes its two longest rows as ends.
     ends = rows[balances[np.argsort(-count[balances], kind="stable")]].tocsc()
-    first = ends.indptr[:-1][np.diff(ends.indptr) >= 2]
+    n_ends, outside = np.diff(ends.indptr), 2 * len(balances)
+    first = ends.indptr[:-1][n_ends >= 2]
     # Rows may be negated, so node 2i stands for a deficit in row i and node 2i + 1 for a surplus.
     # A column that makes good the one at either end leaves its own sign at the other.
     sign = 2 * ends.indices + (ends.data > 0)
     one, other = sign[first], sign[first + 1]
-    return bool(_on_cycle(np.r_[one, other] ^ 1, np.r_[other, one], 2 * len(balances)).any())
+    # One balance follows from the others and is often left out. Its columns then have one end,
+    # as do those of a source or a sink, but the latter have a row to themselves.
+    stands, others = rows != 0, np.ones(len(count), bool)
+    others[balances] = False
+    terminal = (others & ~(stands @ (n_ends >= 2))) | (~others & ~equal)
+    lone = sign[ends.indptr[:-1][(n_ends == 1) & ~(terminal @ stands) & (tidy.lower < tidy.upper)]]
+    away = np.full(len(lone), outside)
+    tail, head = np.r_[one ^ 1, other ^ 1, lone ^ 1, away], np.r_[other, one, away, lone]
+    return bool(_on_cycle(tail, head, outside + 1).any())
 
 
 def _has_ray(form: StandardForm, tidy: Presolved) -> bool:

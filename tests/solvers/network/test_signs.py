@@ -29,9 +29,28 @@ def test_paths_need_it_if_they_have_cycles(cyclic, rng):
     assert needs(networks.disguise(form, rng)) == cyclic
 
 
+@pytest.mark.parametrize("omitted", range(5))
+@pytest.mark.parametrize("back", [None, (2, 0), (4, 1), (2, 1)])
+@seeded(3)
+def test_a_balance_row_may_be_left_out(omitted, back, rng):
+    arcs = [(0, 1), (0, 2), (1, 2), (1, 3), (2, 3), (2, 4), (3, 4)] + [back] * bool(back)
+    rows = np.delete(networks.incidence(*np.transpose(arcs), 5), omitted, axis=0)
+    supply = np.delete([1, 0, 0, 0, -1], omitted)
+    form = make_form(rows, supply, supply, integer=True)
+    if rng.random() < 0.5:
+        form = with_rows(form, rng.random(len(arcs)), -np.inf, 2)
+    assert needs(networks.disguise(form, rng)) == bool(back)
+
+
 @pytest.mark.parametrize(
     "form",
     [
+        make_form(  # two plants, two depots and two markets
+            networks.incidence([0, 0, 1, 1, 2, 2, 3, 3], [2, 3, 2, 3, 4, 5, 4, 5], 6),
+            [0, 0, 0, 0, -np.inf, -np.inf],
+            [3, 3, 0, 0, -2, -2],
+            upper=np.inf,
+        ),
         models.assignment(5).form,
         models.transport(4, 6).form,
         models.top_k(3, 10).form,
