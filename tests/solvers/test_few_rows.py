@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from debias_solvers import InfeasibleError, SolverOptions
-from debias_solvers.engines.few_rows import groups, simplex
+from debias_solvers.engines.few_rows import groups, linear, lockstep
 from debias_solvers.engines.registry import build_engine
 from tests.solvers.families import untidy
 from tests.solvers.forms import cold_solve, make_form
@@ -166,13 +166,13 @@ def test_curved_answers_are_optimal_and_match_finite_differences(family, rng):
     np.testing.assert_allclose(slopes[index], change / 1e-5, atol=1e-2, rtol=1e-3)
 
 
-def test_large_models_need_no_general_solver_and_few_re_solves():
+def test_large_models_need_no_general_solver_and_few_re_solves(monkeypatch):
+    monkeypatch.delattr(linear.Linear, "_hand_over")
     rng = np.random.default_rng(3)
     for family in (boxed, grouped):
         form, costs = family(rng, 8000), rng.normal(size=8000)
         engine = engine_for(form, LINEAR[family])
         at = engine.solve(costs)
-        assert at.state.vertex is not None
         assert_best(form, costs, at)
         engine.breakpoints(at, costs - 0.3, costs + 0.3)
         assert engine.solves < 80
@@ -184,7 +184,7 @@ def test_a_solve_with_no_proof_goes_to_highs(monkeypatch):
     engine = engine_for(form, "few-rows")
     native = engine.solve(costs)
     expected = engine.probe(native, index, -costs)
-    monkeypatch.setattr(simplex, "ATTEMPTS", 0)
+    monkeypatch.setattr(lockstep, "ATTEMPTS", 0)
     at = engine.solve(costs)
     assert at.state.vertex is None
     np.testing.assert_allclose(at.state.duals, native.state.duals, atol=1e-7)

@@ -92,6 +92,8 @@ class FewRows(Linear):
                 room[basic[real]] = np.maximum(room[basic[real]], exact[real])
         return rooms
 
-    def _trace(self, at: Optimum, columns: Ints, moves: Floats) -> Trace:
+    def _trace(self, at: Optimum, columns: Ints, moves: Floats) -> Trace | None:
+        if at.state.vertex is None:
+            return None
         alone = np.arange(len(self._program.width))
         return self._basis(at).trace(columns, moves, np.full(len(moves), np.inf), alone)

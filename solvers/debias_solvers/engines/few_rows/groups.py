@@ -9,22 +9,23 @@ shares pass 1.
 
 from __future__ import annotations
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Optimum
-from debias_solvers.engines.few_rows.core import Program
+from debias_solvers.engines.few_rows.core import Program, solve_near
 from debias_solvers.engines.few_rows.linear import Linear, Margins, State
 from debias_solvers.engines.few_rows.parametric import Basis, Trace
-from debias_solvers.engines.few_rows.simplex import Vertex
+from debias_solvers.engines.few_rows.simplex import Box, reduce
 from debias_solvers.engines.few_rows.structure import Structure, find_structure
+from debias_solvers.engines.jit import Kernel
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 ROUNDS = 30
-FEWEST_COUPLED = 2000  # columns; on fewer, a warm HiGHS solve is as fast
+FEWEST_COUPLED = 250  # columns; fewer go to HiGHS, and so never wait for the compiler
 SHARE_TOLERANCE = 1e-10
 
 
@@ -56,17 +57,9 @@ class Options:
     def best(self, values: Floats) -> Ints:
         """The first option with the least value in each group."""
         tied = np.flatnonzero(values == self.least(values)[self.owner])
-        return np.asarray(tied[np.diff(self.owner[tied], prepend=-1) > 0])
-
-
-class Relaxation(NamedTuple):
-    """The program's columns are the ``others``, each less its key, and then the slacks."""
-
-    others: Ints
-    program: Program
-    cost: Floats
-    vertex: Vertex
-    shares: Floats  # of every option; a key's is negative where its group is overdrawn
+        if len(tied) > len(self.starts):
+            tied = tied[np.diff(self.owner[tied], prepend=-1) > 0]
+        return tied
 
 
 class PickOne(Linear):
@@ -75,7 +68,9 @@ class PickOne(Linear):
     def __init__(self, form: StandardForm, options: SolverOptions, structure: Structure) -> None:
         super().__init__(form, options, structure)
         self._options = Options(structure)
-        self._duals = np.zeros(len(structure.rows))
+        self._duals: Floats = np.zeros(len(structure.rows))
+        self._edges = np.r_[self._options.starts, len(self._options.owner)]
+        self._relaxation = self._relax(self._options.starts)
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
@@ -95,54 +90,33 @@ class PickOne(Linear):
 
     def solve(self, costs: Floats) -> Optimum:
         self.solves += 1
-        options, cost, duals = self._options, self._option_costs(costs), self._duals
-        if not len(duals):
-            x = self._structure.tidy.lower.copy()
+        options, cost, duals = self._options, self._option_costs(costs), self._duals.copy()
+        x, state = self._structure.tidy.lower.copy(), State(duals)
+        if len(duals):
+            program, basis = self._relaxation, np.zeros(len(duals), dtype=np.int64)
+            shares, edges = np.zeros(len(program.width)), self._edges
+            steps, size = 5 * program.effort, program.core_size
+            if not _climb(steps, program.box, cost, edges, size, duals, shares, basis):
+                return self._hand_over(costs.copy())
+            self._duals = duals
+            x += np.bincount(options.column, shares[: len(cost)] * options.amount, len(x))
+        else:
             chosen = options.best(cost)
             np.add.at(x, options.column[chosen], options.amount[chosen])
-            return self._optimum(costs.copy(), x, State(duals))
-        keys = options.best(cost - duals @ options.usage)
-        for _ in range(ROUNDS):
-            relaxed = self._relax(cost, keys)
-            vertex, shares = relaxed.vertex, relaxed.shares
-            if not vertex.optimal:
-                break
-            if shares.min() >= -SHARE_TOLERANCE:
-                self._duals = vertex.duals
-                raised = np.maximum(shares, 0) * options.amount
-                whole = self._structure.tidy.lower + np.bincount(
-                    options.column, raised, self.form.n_columns
-                )
-                return self._optimum(costs.copy(), whole, State(vertex.duals, vertex))
-            priced = cost - vertex.duals @ options.usage
-            before, keys = keys, options.best(priced - 1e-12 * np.abs(cost).mean() * shares)
-            if np.array_equal(before, keys):
-                break
-        return self._hand_over(costs.copy())
+        return self._optimum(costs.copy(), x, state)
 
     def _option_costs(self, costs: Floats) -> Floats:
         cost: Floats = self.form.column_costs(costs)[self._options.column] * self._options.amount
         return cost
 
-    def _relax(self, cost: Floats, keys: Ints) -> Relaxation:
-        options, structure = self._options, self._structure
-        others = np.delete(np.arange(len(cost)), keys)
-        group = options.owner[others]
-        replaced = keys[group]
-        used = options.usage.take(keys, axis=1).sum(axis=1)
-        used += structure.matrix @ structure.tidy.lower
-        program = Program.between(
-            options.usage.take(others, axis=1) - options.usage.take(replaced, axis=1),
-            np.ones(len(others)),
-            structure.low - used,
-            structure.high - used,
-        )
-        extra = np.r_[cost[others] - cost[replaced], np.zeros(len(used))]
-        vertex = program.solve(extra[None]).member(0)
-        shares = np.empty(len(cost))
-        shares[others] = vertex.x[: len(others)]
-        shares[keys] = 1 - np.bincount(group, shares[others], len(keys))
-        return Relaxation(others, program, extra, vertex, shares)
+    def _relax(self, keys: Ints) -> Program:
+        """A column for each option less its key, which has no width, and then the slacks."""
+        usage, structure = self._options.usage, self._structure
+        used = usage.take(keys, axis=1).sum(axis=1) + structure.matrix @ structure.tidy.lower
+        width = np.ones(usage.shape[1])
+        width[keys] = 0.0
+        matrix = usage - usage.take(keys[self._options.owner], axis=1)
+        return Program.between(matrix, width, structure.low - used, structure.high - used)
 
     def _prices(self, at: Optimum) -> Floats:
         priced: Floats = self._option_costs(at.costs) - at.state.duals @ self._options.usage
@@ -181,11 +155,13 @@ class PickOne(Linear):
         shares += (options.amount == 0) * (1 - np.bincount(owner, shares))[owner]
         option_of[options.column[real]] = real
         keys = options.best(-shares)
-        relaxed = self._relax(self._option_costs(at.costs), keys)
-        if not relaxed.vertex.optimal or np.abs(relaxed.shares - shares).max() > 1e-8:
+        program, cost, m = self._relax(keys), self._option_costs(at.costs), len(options.usage)
+        extra = np.r_[cost - cost[keys][owner], np.zeros(m)]
+        vertex, shares[keys] = program.solve(extra[None]).member(0), 0.0
+        if not vertex.optimal or np.abs(vertex.x[:-m] - shares).max() > 1e-8:
             return None
 
-        priced = self._option_costs(at.costs) - relaxed.vertex.duals @ options.usage
+        priced = cost - vertex.duals @ options.usage
         priced[keys] = np.inf
         second = options.best(priced)
         lead = priced - priced[second][owner]
@@ -197,12 +173,59 @@ class PickOne(Linear):
         group, amount = owner[asked], options.amount[asked]
         is_key = asked == keys[group]
         factor = np.where(is_key, -amount, amount)
-        trace = Basis(relaxed.program, relaxed.vertex, relaxed.cost).trace(
-            np.searchsorted(relaxed.others, np.where(is_key, second[group], asked)),
+        trace = Basis(program, vertex, extra).trace(
+            np.where(is_key, second[group], asked),
             moves * factor,
             np.where(is_key, radius[group], np.inf),
-            np.r_[owner[relaxed.others], len(keys) + np.arange(len(options.usage))],
+            np.r_[owner, len(keys) + np.arange(m)],
         )
         query = trace.query
         move, height = trace.move / factor[query], trace.height * amount[query]
         return Trace(query, move, height, trace.abandoned)
+
+
+@Kernel
+def _climb(
+    first: Box, cost: Floats, edges: Ints, size: int, duals: Floats, shares: Floats, basis: Ints
+) -> bool:
+    """Write the optimal ``duals`` and ``shares``. ``first`` relaxes at the first keys."""
+    usage = first.matrix
+    m, n = usage.shape
+    box = Box(np.zeros((m, n)), np.ones(n), np.ones(n), np.zeros(m), first.metric)
+    matrix, norms, width, rhs, _ = box
+    priced, extra, keys = np.zeros(n - m), np.zeros(n), np.full(len(edges) - 1, -1)
+    for i in range(m):
+        matrix[i, n - m + i], width[n - m + i] = usage[i, n - m + i], first.width[n - m + i]
+    for _ in range(ROUNDS):
+        tie = 1e-12 * reduce(usage, cost, duals, priced)
+        changed = False
+        for group in range(len(keys)):
+            key, least = 0, np.inf
+            for k in range(edges[group], edges[group + 1]):
+                value = priced[k] - shares[k] * (tie + 1e-12 * abs(cost[k]))
+                key, least = (k, value) if value < least else (key, least)
+            if key != keys[group]:
+                keys[group], changed = key, True
+                for k in range(edges[group], edges[group + 1]):
+                    square = 0.0
+                    for i in range(m):
+                        matrix[i, k] = usage[i, k] - usage[i, key]
+                        square += matrix[i, k] * matrix[i, k]
+                    extra[k], norms[k], width[k] = cost[k] - cost[key], np.sqrt(square), k != key
+        for i in range(m):
+            left = first.rhs[i]
+            for key in keys:
+                left -= usage[i, key]
+            rhs[i] = left
+        if not changed or not solve_near(box, extra, size, duals, shares, basis):
+            return False
+        overdrawn = False
+        for group in range(len(keys)):
+            left = 1.0
+            for k in range(edges[group], edges[group + 1]):
+                left -= shares[k]
+            shares[keys[group]] = max(left, 0.0)
+            overdrawn |= left < -SHARE_TOLERANCE
+        if not overdrawn:
+            return True
+    return False

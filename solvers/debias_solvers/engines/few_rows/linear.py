@@ -35,7 +35,7 @@ class Margins(NamedTuple):
 
 
 class State(NamedTuple):
-    """The duals of the scaled coupling rows, and the vertex unless HiGHS found the optimum."""
+    """The duals of the scaled coupling rows, and the vertex where the engine keeps one."""
 
     duals: Floats
     vertex: Vertex | None = None
@@ -143,7 +143,7 @@ class Linear(Engine):
         columns, abandoned = columns[asked], np.zeros(len(index), dtype=bool)
         if not len(self._structure.rows) or not len(asked):
             return Trace(asked, margins.move[columns], margins.height[columns], abandoned)
-        trace = None if at.state.vertex is None else self._trace(at, columns, moves[asked])
+        trace = self._trace(at, columns, moves[asked])
         if trace is None:
             trace = Trace(asked[:0], moves[:0], moves[:0], np.ones(len(asked), dtype=bool))
         abandoned[asked] = trace.abandoned

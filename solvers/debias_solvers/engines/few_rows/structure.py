@@ -13,6 +13,7 @@ from debias_solvers.engines.presolve import ROUNDING, Presolved, once_per_form, 
 from debias_solvers.form import StandardForm
 
 MOST_ROWS = 25
+FEWEST_GROUPS = 10
 MOST_UNIMODULAR_ROWS = 10  # the test takes time 3^m
 
 
@@ -88,11 +89,11 @@ def find_structure(form: StandardForm) -> Structure | None:
     if tidy is None:
         return None
     (m, n), bounded = tidy.rows.shape, np.isfinite(tidy.upper).all()
-    plain = m <= MOST_ROWS and bounded  # then groups pay only if they leave no coupling rows
+    plain = m <= MOST_ROWS and bounded  # then groups pay only if they are many or leave no rows
     found = None
     if not plain or tidy.rows.nnz <= 3 * n:
         found = _split(tidy, _find_groups(tidy))
-    if plain and (found is None or len(found.rows)):
+    if plain and (found is None or (len(found.rows) and len(found.groups.rows) < FEWEST_GROUPS)):
         found = _split(tidy, _groups_of(tidy, np.arange(0)))
     if found is None or len(found.rows) > n:
         return None
