@@ -1,7 +1,7 @@
 """The cells of the accuracy study: a problem, a prior for its true costs, and a kind of noise."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -59,8 +59,11 @@ PROBLEMS = [
     ("MILP", "knapsack of 25", partial(models.knapsack, 1, 25), 0.5),
 ]
 
+ZONES = {"SiouxFalls": 24, "Anaheim": 38, "ChicagoSketch": 387}
 
-def _solver(model):
+
+def solver_of(model):
+    """With flat costs, and no estimates of its own."""
     problem, costs = models.Model(model.form, model.costs, model.stderr).cvxpy()
     costs.value = None
     return dbo.plugin_solver(problem, costs)
@@ -111,7 +114,7 @@ def synthetic(build, prior, noise, rng):
     model = build(seed=int(rng.integers(2**31)))
     sigma = np.exp(rng.uniform(np.log(0.4), np.log(3), model.form.n_costs))
     truth = PRIORS[prior](rng, sigma) - 2 * bool(model.form.integer.any())  # items worth packing
-    return Instance(_solver(model), truth, sigma, NOISES[noise](truth, sigma))
+    return Instance(solver_of(model), truth, sigma, NOISES[noise](truth, sigma))
 
 
 def rates(k, n, noise, rng):
@@ -130,7 +133,16 @@ def rates(k, n, noise, rng):
 
 
 def roads(folder, name, noise, rng):
+    """The longest of five random trips between zones."""
     model = models.road_path(folder, name)
+    zones, form = ZONES[name], model.form
+    trips = []
+    for ends in (rng.choice(zones, 2, replace=False) for _ in range(5)):
+        supply = np.zeros(len(form.row_lower))
+        supply[ends] = form.row_lower[0], -form.row_lower[0]
+        trips.append(replace(form, row_lower=supply, row_upper=supply, upper=form.lower + np.inf))
+    solvers = [solver_of(replace(model, form=trip)) for trip in trips]
+    solver = max(solvers, key=lambda solver: solver.solve(model.stderr).objective)
     truth = 2 * model.stderr * rng.lognormal(0, 0.1, len(model.stderr))
     # The standard errors follow the times, but do not give them away.
     sigma = truth / 2 * rng.uniform(0.7, 1.3, len(truth))
@@ -140,7 +152,7 @@ def roads(folder, name, noise, rng):
         estimate = rng.gamma(shape, truth / shape)
         return {"estimate": estimate, "stderr": sigma if noise == "gamma" else estimate / 2}
 
-    return Instance(_solver(model), truth, sigma, draw)
+    return Instance(solver, truth, sigma, draw)
 
 
 def flights(problem, rng):
@@ -151,7 +163,7 @@ def flights(problem, rng):
     truth, delays = groups.mean(), [part.to_numpy(float) for _, part in groups]
     solver = dbo.plugin_solver(example.build_model(truth.index)[0])
     if problem == "top-k":
-        solver = _solver(models.top_k(30, len(truth)))
+        solver = solver_of(models.top_k(30, len(truth)))
 
     def draw(rng):
         return {"samples": {k: rng.choice(part, 5) for k, part in enumerate(delays)}}
@@ -172,7 +184,7 @@ def cells(data=None):
     for k, n in (10, 200), (100, 2000):
         for noise in "rare counts", "binomial stderr":
             yield Cell("top-k", f"top {k} of {n:,}", "beta", noise, partial(rates, k, n, noise))
-    for name in ("SiouxFalls", "Anaheim", "ChicagoSketch") if data else ():
+    for name in ZONES if data else ():
         for noise in "gamma", "gamma, stderr from the estimate":
             make = partial(roads, Path(data, "roads"), name, noise)
             yield Cell("road path", name, "travel times", noise, make)

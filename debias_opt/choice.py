@@ -9,55 +9,76 @@ import numpy as np
 from debias_solvers.arrays import Floats, Ints
 
 _TRIALS = 2_000
-_DOUBT = 1.0
+# Both are tuned on the accuracy study, whose mean regret is flat near them.
+_DOUBT = 1.5  # the mean squared surprise, in standard errors, up to which the anchors decide alone
+_CAUTION = 0.25  # standard errors by which a candidate must beat the plain solution
 
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """Scores to minimise. Ties go to the earliest.
+    """Scores to minimise, with their errors. Ties go to the earliest.
 
     Attributes:
+        covariance: Of the errors in ``values``.
         anchors: The same objectives under the forecast of the costs: steady, but only as right
             as its prior.
-        covariance: Of the errors in ``values``, or None for a method that has none. The choice is
-            then the plain minimum.
+        doubts: Each anchor's error from the forecast's fitted coefficients, one to a column.
+        plain: The position of the plain solution, if it takes part.
     """
 
     values: Floats
+    covariance: Floats
     anchors: Floats
-    covariance: Floats | None
+    doubts: Floats
+    plain: int | None
 
     def winner(self) -> int:
         return int(self._winners(self.values[None])[0])
 
-    def luck(self, rng: np.random.Generator) -> float:
-        """How far the winner's score is expected to flatter it, because it won."""
-        if self.covariance is None:
-            return 0.0
+    def luck(self, rng: np.random.Generator) -> tuple[float, float]:
+        """How far the winner's score flatters it because it won, and the variance that adds."""
         # The error that all scores share decides nothing, and averages to zero over the winners.
         centre = np.eye(len(self.values)) - 1 / len(self.values)
         spreads, vectors = np.linalg.eigh(centre @ self.covariance @ centre)
         root = (vectors * np.sqrt(np.maximum(spreads, 0))) @ vectors.T
         errors = rng.standard_normal((_TRIALS, len(root))) @ root
         errors = np.concatenate([errors, -errors])
-        winners = self._winners(self._blend(self.values[None]) + errors)
-        return -float(errors[np.arange(len(errors)), winners].mean())
+        winners = self._winners(self._blend(self.values[None])[0] + errors)
+        won = errors[np.arange(len(errors)), winners]
+        added = np.mean(won**2) - np.mean(errors**2, axis=0)[winners].mean()
+        return -float(won.mean()), max(float(added), float(won.mean()) ** 2)
 
-    def _blend(self, values: Floats) -> Floats:
+    def _blend(self, values: Floats) -> tuple[Floats, Floats]:
         """James-Stein: trust the scores as far as they differ from the anchors beyond chance."""
-        if self.covariance is None:
-            return values
-        best, variances = int(np.argmin(self.anchors)), np.diag(self.covariance)
-        spread = variances + variances[best] - 2 * self.covariance[best]
-        distinct = spread > 1e-10 * variances.max()
+        best = int(np.argmin(self.anchors))
+        spread = _difference_variances(self.covariance, best)
+        distinct = spread > 1e-10 * self.covariance.diagonal().max()
         if not distinct.any():
-            return values
+            return values, np.ones(values.shape)
         gaps = values - self.anchors
         gaps -= gaps[:, [best]]
-        surprise = np.mean(gaps[:, distinct] ** 2 / spread[distinct], axis=1, keepdims=True)
-        return np.asarray(self.anchors + gaps * (1 - _DOUBT / np.maximum(surprise, _DOUBT)))
+        squares = gaps**2 / np.where(distinct, spread, np.inf)
+        # One candidate may know something that the forecast does not, such as a good target.
+        alone = squares / (2 + 2 * np.log(len(spread)))
+        surprise = np.maximum(squares[:, distinct].mean(axis=1, keepdims=True), alone)
+        trust = 1 - _DOUBT / np.maximum(surprise, _DOUBT)
+        return self.anchors + gaps * trust, trust
 
     def _winners(self, values: Floats) -> Ints:
-        blend = self._blend(values)
-        tie = 1e-12 * np.abs(self.values).max()
-        return np.asarray(np.argmax(blend <= blend.min(axis=1, keepdims=True) + tie, axis=1))
+        blend, trust = self._blend(values)
+        if self.plain is not None:
+            scored = _difference_variances(self.covariance, self.plain)
+            anchored = _difference_variances(self.doubts @ self.doubts.T, self.plain)
+            blend = blend + _CAUTION * np.sqrt(trust * scored + (1 - trust) * anchored)
+        return first_least(blend, self.values)
+
+
+def first_least(rows: Floats, values: Floats) -> Ints:
+    """In each row, the first entry that is least up to the rounding error of ``values``."""
+    tie = 1e-12 * np.abs(values).max()
+    return np.asarray(np.argmax(rows <= rows.min(axis=1, keepdims=True) + tie, axis=1))
+
+
+def _difference_variances(covariance: Floats, other: int) -> Floats:
+    variances = covariance.diagonal()
+    return np.asarray(np.maximum(variances + variances[other] - 2 * covariance[other], 0))

@@ -41,7 +41,7 @@ def report(selection: Selection, started: float, *, compare: bool) -> Result:
     return Result(
         value=sense * selection.value + 0.0,
         in_sample=sense * plan.in_sample + 0.0,
-        stderr=selection.stderr(chosen),
+        stderr=selection.stderr,
         x=exposures if setting.listed or len(exposures) > 1 else exposures[0],
         policy=plan.policy,
         method=selection.method,

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from debias_opt.choice import Contest
+from debias_opt.choice import Contest, first_least
 from debias_opt.estimators.auto import choose_method
 from debias_opt.estimators.base import Method, Score, covariance, uncorrected
 from debias_opt.plans import Plan, make_plan
@@ -16,7 +16,6 @@ from debias_opt.policies.base import Policy
 from debias_opt.policies.classes import PolicyClass
 from debias_opt.policies.simple import SAA
 from debias_opt.task import Task
-from debias_solvers.arrays import Floats
 
 _SEARCH_STEPS = (1.0, 0.5)
 
@@ -58,13 +57,22 @@ class Selection:
             if isinstance(item, PolicyClass):
                 self._search(item)
 
-    @cached_property
+    @property
     def value(self) -> float:
         """The winner's score, less the luck that made it win."""
-        luck = self._contest.luck(self.task.rng(0, 1)) if len(self._eligible) > 1 else 0.0
-        return self.scores[self.chosen].value + luck
+        return float(self.scores[self.chosen].value + self._luck[0])
 
-    def stderr(self, k: int) -> float | None:
+    @property
+    def stderr(self) -> float | None:
+        """Of ``value``."""
+        own = self.own_stderr(self.chosen)
+        return None if own is None else math.sqrt(own**2 + self._luck[1])
+
+    @cached_property
+    def _luck(self) -> tuple[float, float]:
+        return self._contest.luck(self.task.rng(0, 1)) if self._contest else (0.0, 0.0)
+
+    def own_stderr(self, k: int) -> float | None:
         own = covariance([self.scores[k]])
         return None if own is None else math.sqrt(own[0, 0])
 
@@ -88,13 +96,21 @@ class Selection:
         if self.task.setting.self_informed:
             eligible = [k for k in eligible if not self.plans[k].policy.reads_precision] or eligible
         scores = [self.scores[k] for k in eligible]
-        values: Floats = np.array([score.value for score in scores])
-        contest = Contest(values, values, None)
-        if self.method.gives_errors and len(eligible) > 1:
-            anchors = [self.plans[k].objective(self.task.forecast.mean) for k in eligible]
-            contest = Contest(values, np.array(anchors), covariance(scores))
-        self._eligible, self._contest = eligible, contest
-        self.chosen = eligible[contest.winner()]
+        values = np.array([score.value for score in scores])
+        errors = covariance(scores) if self.method.gives_errors and len(eligible) > 1 else None
+        self._contest = None
+        if errors is None:
+            self.chosen = eligible[first_least(values[None], values)[0]]
+            return
+        plans, anchor = [self.plans[k] for k in eligible], self.task.anchor
+        self._contest = Contest(
+            values,
+            errors,
+            np.array([plan.objective(anchor.mean) for plan in plans]),
+            np.array([plan.exposure @ anchor.doubts for plan in plans]),
+            next((k for k, plan in enumerate(plans) if plan.policy == SAA()), None),
+        )
+        self.chosen = eligible[self._contest.winner()]
 
     def _search(self, family: PolicyClass) -> None:
         """A pattern search around the winner so far, in steps that halve."""

@@ -134,7 +134,8 @@ def simulate(
             rows = [key | row for row in _rows(run, world.estimate, optimum)]
             chosen = rows[run.candidates.index(run.chosen)]
             regret = form.sense * chosen["true"] - oracle
-            choices.append(chosen | {"value": form.sense * run.value, "regret": regret})
+            after = {"value": form.sense * run.value, "stderr": _or_nan(run.stderr)}
+            choices.append(chosen | after | {"regret": regret})
             scores += rows
     return Simulation(form.sense * optimum, pd.DataFrame(choices), pd.DataFrame(scores))
 
@@ -146,16 +147,20 @@ def _drawn(draw: Callable[[np.random.Generator], Any], rng: np.random.Generator)
     return data
 
 
+def _or_nan(stderr: float | None) -> float:
+    return math.nan if stderr is None else stderr
+
+
 def _rows(run: Selection, truth: Floats, optimum: float) -> Iterator[dict[str, Any]]:
     sense = run.task.form.sense
     for k, name in zip(run.candidates, candidate_names(run), strict=True):
         plan: Plan = run.plans[k]
-        stderr, true = run.stderr(k), plan.objective(truth)
+        true = plan.objective(truth)
         yield {
             "policy": name,
             "in_sample": sense * plan.in_sample,
             "value": sense * run.scores[k].value,
-            "stderr": math.nan if stderr is None else stderr,
+            "stderr": _or_nan(run.own_stderr(k)),
             "true": sense * true,
             "gap": true - optimum,
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,6 @@ from debias_opt.policies.base import Setting
 from debias_opt.policies.forecast import Forecast, forecast
 from debias_solvers.arrays import Floats
 from debias_solvers.engines.base import Engine
-from debias_solvers.engines.signs import needs_nonnegative_costs
 from debias_solvers.parallel import Workers
 from debias_solvers.solver import PluginSolver
 
@@ -75,8 +75,22 @@ class Task:
         return sum(engine.solves for engine in self.engines)
 
     @cached_property
+    def anchor(self) -> Forecast:
+        """The forecast that takes the measured quantities to be alike, as the policies do."""
+        return forecast(self.setting, self.noise, self.covariates)
+
+    @cached_property
     def forecast(self) -> Forecast:
-        return forecast(self.setting, self.covariates)
+        """The forecast for scores, which is the same however a coefficient splits into factors."""
+        rows, factors = self.form.exposure, self.setting.scale.copy()
+        single = np.diff(rows.indptr) == 1
+        factors[single] *= np.abs(rows.data[rows.indptr[:-1][single]])
+        if self.noise.resampled or not any(np.ptp(factors[b]) for b in self.setting.blocks):
+            return self.anchor
+        noise = GaussianNoise(factors * self.estimate, np.abs(factors) * self.noise.stderr)
+        setting = replace(self.setting, evidence=noise.evidence, design=noise.design)
+        found, factors = forecast(setting, noise, None), np.where(factors == 0, 1, factors)
+        return Forecast(found.mean / factors, found.stderr / np.abs(factors), found.doubts[:, :0])
 
     @cached_property
     def nudges(self) -> Floats:
@@ -98,6 +112,8 @@ class Task:
         return _NUDGE * nudges * np.random.default_rng(0).uniform(1, 4, len(nudges))
 
     def _range(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        from debias_solvers.engines.signs import needs_nonnegative_costs
+
         low, high = (
             (inputs.low, inputs.high) if self.form.sense == 1 else (-inputs.high, -inputs.low)
         )

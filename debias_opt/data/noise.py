@@ -26,12 +26,14 @@ class Evidence:
         variance: Of the full-data estimates, so that a policy's settings mean the same at every
             level. In a training copy it is computed from the training part alone.
         inflation: How many times ``variance`` this copy's noise really is.
+        rows: Each joint observation's share in this copy, if there are any.
         fits: Priors already fitted to this copy, which candidates share.
     """
 
     estimate: Floats
     variance: Floats
     inflation: Floats | float = 1.0
+    rows: Floats | None = None
     fits: dict[Any, Any] = field(default_factory=dict)
 
 
@@ -40,10 +42,12 @@ class Pair:
     """Two training copies at each level, as ``copies[side][level]``.
 
     ``contrasts[level] @ (y_0 - y_1)`` is unbiased for the optimism ``-E[(shift / l)' y]``.
+    With joint observations, ``rows[level]`` is the same contrast in the weights of the rows.
     """
 
     copies: tuple[list[Evidence], list[Evidence]]
     contrasts: list[Floats]
+    rows: Floats | None = None
 
 
 class Noise(ABC):
@@ -57,6 +61,7 @@ class Noise(ABC):
         unscored: Costs seen only once, which have no scoring copy.
         correlated: Whether different costs' errors may be correlated.
         resampled: Whether the copies are splits of real observations.
+        own_variances: Whether each cost's variance is estimated from its own observations.
     """
 
     evidence: Evidence
@@ -65,6 +70,7 @@ class Noise(ABC):
     unscored: Bools
     correlated: bool = False
     resampled: bool = False
+    own_variances: bool = False
 
     def levels(self, wanted: Sequence[float]) -> list[Floats | float]:
         """The levels that the data allow nearest to those wanted, for each cost."""

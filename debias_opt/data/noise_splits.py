@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -54,7 +56,12 @@ class SplitNoise(Noise):
             (b.estimate - a.estimate) * leverage / 2
             for a, b, leverage in zip(first, second, leverages, strict=True)
         ]
-        return Pair((first, second), contrasts)
+        rows = [
+            (b.rows - a.rows) * np.median(leverage)
+            for a, b, leverage in zip(first, second, leverages, strict=True)
+            if a.rows is not None and b.rows is not None
+        ]
+        return Pair((first, second), contrasts, np.array(rows) if rows else None)
 
     def _means(self, totals: Floats, kept: Ints) -> Floats:
         """Training means. A cost with no training observation takes its block's mean."""
@@ -110,6 +117,8 @@ class CountNoise(SplitNoise):
 class SampleNoise(SplitNoise):
     """Raw observations. Joint ones split by whole rows, which keeps their correlation."""
 
+    own_variances = True
+
     def __init__(self, estimate: Floats, samples: Samples, blocks: Sequence[slice]) -> None:
         super().__init__(np.bincount(samples.cost), blocks)
         if any(self.unscored[block].all() for block in blocks):
@@ -142,11 +151,11 @@ class SampleNoise(SplitNoise):
         ]
         return np.concatenate(parts) / self.sizes
 
-    def _shuffled(self, rng: np.random.Generator) -> Floats:
-        """The residuals in random order within each cost; one order of rows serves all costs."""
+    def _shuffled(self, rng: np.random.Generator) -> Ints:
+        """The observations in random order within each cost; one order of rows serves all costs."""
         keys = rng.random(len(self.cost))
         keys[self.joint] = rng.random(self.n_rows)[self.row[self.joint]]
-        return self.residuals[np.argsort(self.cost + 0.5 * keys)]
+        return np.argsort(self.cost + 0.5 * keys)
 
     def _evidence(self, residuals: Floats, training: Bools) -> Evidence:
         part = np.where(training, residuals, 0.0)
@@ -156,11 +165,18 @@ class SampleNoise(SplitNoise):
         return Evidence(estimate, self._variance(squares, kept), self.sizes / np.maximum(kept, 1))
 
     def _split(self, kept: Sequence[Ints], rng: np.random.Generator) -> list[Evidence]:
-        residuals = self._shuffled(rng)
-        return [self._evidence(residuals, self.position < part[self.cost]) for part in kept]
+        order, copies = self._shuffled(rng), []
+        residuals = self.residuals[order]
+        for part in kept:
+            training = self.position < part[self.cost]
+            copies.append(self._evidence(residuals, training))
+            if self.correlated:
+                counts = np.bincount(self.row[order[training & self.joint]], None, self.n_rows)
+                copies[-1] = replace(copies[-1], rows=counts / counts.sum())
+        return copies
 
     def folds(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Evidence, Floats]]:
-        residuals = self.residuals if self.joint.all() else self._shuffled(rng)
+        residuals = self.residuals if self.joint.all() else self.residuals[self._shuffled(rng)]
         if self.joint.all():
             fold_of = (rng.permutation(self.n_rows) % count)[self.row]
         else:
@@ -174,16 +190,32 @@ class SampleNoise(SplitNoise):
     def most_observations(self) -> int:
         return max(int(self.sizes.max()), self.n_rows)
 
+    @cached_property
+    def _cautious_stderr(self) -> Floats:
+        """With skewed noise, the costs that win by luck also have too small a sample variance."""
+        variance = self.evidence.variance.copy()
+        for moderator, block in zip(self.moderators, self.blocks, strict=True):
+            sizes = self.sizes[block]
+            variance[block] *= 1 + np.minimum(moderator.skewness**2 / sizes, 0.8)
+            variance[block] *= _student(int((sizes - 1).sum())) ** 2
+        return np.asarray(np.sqrt(variance))
+
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
-        separate = np.sqrt(self.evidence.variance) * exposure
+        separate = self._cautious_stderr * exposure
         if self.n_rows < 2:
             return separate
         # Rows give the variance of the exposure's total directly, on few degrees of freedom.
-        # A share of the separate variances and a wider factor stand in for Student's tails.
+        # A share of the separate variances counts as further rows.
         weights = exposure / np.sqrt(np.maximum(self.sizes * (self.sizes - 1.0), 1))
         totals = np.bincount(
             self.row[self.joint], (self.residuals * weights[self.cost])[self.joint], self.n_rows
         )
-        dof = self.n_rows - 1
         trust = np.where(self.joint[self.starts], 1 / self.n_rows, 1.0)
-        return np.concatenate([np.sqrt(trust) * separate, (1 + 0.6 / dof) * totals])
+        return np.concatenate([np.sqrt(trust) * separate, _student(self.n_rows + 1) * totals])
+
+
+def _student(dof: int) -> float:
+    """How much wider a 95% interval is for a variance on ``dof`` degrees of freedom."""
+    from scipy.special import ndtri, stdtrit
+
+    return float(stdtrit(dof, 0.975) / ndtri(0.975))

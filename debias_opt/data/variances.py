@@ -22,6 +22,9 @@ class Moderator:
         dof = sizes - 1
         squares = np.add.reduceat(residuals**2, starts)
         self.pooled = float(squares.sum() / dof.sum())
+        cubes = np.add.reduceat(residuals * residuals**2, starts) @ (dof > 1)
+        third = cubes / (np.sum(dof * (dof - 1) / sizes) or 1.0)
+        self.skewness = float(third / self.pooled**1.5) if self.pooled else 0.0
         varied = (squares / np.maximum(dof, 1))[squares > 1e-20 * self.pooled]
         # Equal observations do not prove a variance of zero.
         self.floor = 0.05 * float(np.median(varied)) if varied.size else 1.0

@@ -38,6 +38,7 @@ class Draw:
     """One pair of copies, with ``moves[plan, side, level]``."""
 
     contrasts: list[Floats]
+    rows: Floats | None
     moves: dict[tuple[int, int, int], Move]
 
 
@@ -111,7 +112,7 @@ def _draw(
         for (k, level), optimum in zip(order, found, strict=True):
             moved = np.flatnonzero(optimum.y != bases[k][1])
             moves[k, side, level] = moved, optimum.y[moved] - bases[k][1][moved]
-    return Draw(pair.contrasts, moves)
+    return Draw(pair.contrasts, pair.rows, moves)
 
 
 def _gather(plan: Plan, k: int, draws: Sequence[Draw]) -> tuple[Ints, Floats, Floats]:
@@ -156,6 +157,15 @@ def _weights(noise: Noise, levels: Sequence[float], moved: Ints, activity: Float
     return np.array([1 + beyond, -beyond])
 
 
+def _beyond_shared_rows(products: Floats, rows: Floats, weights: Floats) -> Floats:
+    """Two splits of a few rows overlap by chance, and their product then holds the optimism."""
+    sizes = np.einsum("plr,plr->l", rows, rows)
+    overlaps = np.einsum("plr,qlr,l->pq", rows, rows, weights / np.where(sizes > 0, sizes, 1))
+    np.fill_diagonal(overlaps, 0.0)
+    share = np.sum(products * overlaps) / (np.sum(overlaps**2) or 1.0)
+    return np.asarray(products - share * overlaps)
+
+
 def _score(plan: Plan, k: int, draws: Sequence[Draw], levels: Sequence[float]) -> Score:
     task, pairs = plan.task, len(draws)
     noise, forecast = task.noise, task.forecast
@@ -180,6 +190,8 @@ def _score(plan: Plan, k: int, draws: Sequence[Draw], levels: Sequence[float]) -
     smooth = [noise.whiten(plan.exposure + half, forecast.mean) for half in halves]
     jacobian = contrasts.reshape(pairs, -1) @ differences.reshape(pairs, -1).T
     np.fill_diagonal(jacobian, 0.0)
+    if draws[0].rows is not None:
+        jacobian = _beyond_shared_rows(jacobian, np.array([draw.rows for draw in draws]), weights)
     jacobian /= math.sqrt(pairs * (pairs - 1))
     totals = terms.sum(axis=1)
     chance = (totals - totals.mean()) / math.sqrt(pairs * (pairs - 1))

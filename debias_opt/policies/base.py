@@ -54,7 +54,9 @@ class Setting:
     resampled: bool
     self_informed: bool
     listed: bool
-    _priors: dict[tuple[int, bool], tuple[Any, PriorModel]] = field(default_factory=dict)
+    _priors: dict[tuple[int, bool], tuple[Any, PriorModel]] = field(
+        init=False, default_factory=dict
+    )
 
     def flatten(self, data: Any, what: str) -> Floats:
         parts = per_block(data, what, self.layouts, self.listed)

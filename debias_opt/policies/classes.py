@@ -48,11 +48,8 @@ class MixedEffects(PolicyClass):
     covariates: Any = None
 
     def members(self, setting: Setting) -> list[Policy]:
-        # Sample variances of skewed data can mislead more than they help, so try both kinds.
-        kinds = [setting.self_informed] + [True] * setting.resampled
         return [SAA()] + [
-            EmpiricalBayes(self.covariates, strength=strength, pooled=pooled)
-            for pooled in kinds[:1]
+            EmpiricalBayes(self.covariates, strength=strength, pooled=setting.self_informed)
             for strength in _STRENGTHS
         ]
 

@@ -1,7 +1,7 @@
 """A model-based guess at the true costs. It steadies the scores, and is never a policy.
 
-Unlike the policies' prior, its mean and spread may follow the standard errors where the data say
-so. Scores built on it stay valid when it is wrong, because its error is estimated and removed.
+Unlike the policies' prior, it may follow the standard errors. Scores built on it stay valid when
+it is wrong, because its error is estimated and removed.
 """
 
 from __future__ import annotations
@@ -11,65 +11,124 @@ from typing import Any
 
 import numpy as np
 
+from debias_opt.data.noise import Evidence, Noise
 from debias_opt.policies.base import Setting
-from debias_opt.policies.prior import fit_prior, with_intercept
+from debias_opt.policies.prior import Prior, fit_prior, regress, with_intercept
 from debias_solvers.arrays import Floats, Sparse
+
+_COSTS_FOR_A_CURVE = 40  # with fewer, the mean follows the noise level along one line only
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """The posterior mean and standard deviation of each cost."""
+    """The posterior mean and standard deviation of each cost.
+
+    Attributes:
+        doubts: How ``mean`` moves with one standard error in each coefficient that ties it to the
+            standard errors, as columns. Unlike ``stderr``, these do not average out over costs.
+    """
 
     mean: Floats
     stderr: Floats
+    doubts: Floats
 
 
-def forecast(setting: Setting, covariates: Any) -> Forecast:
+def forecast(setting: Setting, noise: Noise, covariates: Any) -> Forecast:
     estimate, variance = setting.evidence.estimate, setting.evidence.variance
     if setting.self_informed:  # a prior would take the noise in the standard errors for signal
-        return Forecast(estimate, np.sqrt(variance))
-    model = setting.prior_model(covariates)
-    mean, spread = model.full.mean.copy(), model.full.spread.copy()
-    for design, block in zip(model.designs, model.blocks, strict=True):
+        return Forecast(estimate, np.sqrt(variance), np.zeros((len(estimate), 0)))
+    model = setting.prior_model(covariates, pooled=setting.resampled)
+    mean, spread, variance = model.full.mean.copy(), model.full.spread.copy(), model.full.variance
+    doubts = np.zeros((len(estimate), 2 * len(model.blocks)))
+    for b, (design, block) in enumerate(zip(model.designs, model.blocks, strict=True)):
         used = np.flatnonzero(variance[block] > 0)
         level = setting.design[block][used]
-        if len(used) >= 4 * (design.shape[1] + 2) and np.ptp(level) > 1e-6 * level.max():
+        if len(used) >= design.shape[1] + 3 and np.ptp(level) > 1e-6 * level.max():
             at = used + block.start
-            mean[at], spread[at] = _best_prior(
-                design[used], level, estimate[at], variance[at], mean[at], spread[at]
+            mean[at], spread[at], found = _following(
+                design[used], level, estimate[at], variance[at], spread[at][0]
             )
+            doubts[at, 2 * b : 2 * b + found.shape[1]] = found
     weight = spread / (spread + variance)
-    return Forecast(mean + weight * (estimate - mean), np.sqrt(weight * variance))
+    mean += weight * (estimate - mean)
+    doubts *= 1 - weight[:, None]
+    if noise.own_variances:
+        shift, more = _from_own_variances(setting, noise, covariates)
+        mean, doubts = mean + shift, np.hstack([doubts, more])
+    return Forecast(mean, np.sqrt(weight * variance), doubts)
 
 
-def _best_prior(
-    design: Floats | Sparse,
-    level: Floats,
-    estimate: Floats,
-    variance: Floats,
-    mean: Floats,
-    spread: Floats,
-) -> tuple[Floats, Floats]:
-    """The given prior, or one that follows the noise ``level`` and fits clearly better."""
-
-    def deviance(mean: Floats, spread: Floats) -> float:
-        return float(
-            np.sum(np.log(spread + variance) + (estimate - mean) ** 2 / (spread + variance))
-        )
-
-    features = with_intercept(np.column_stack([np.log(level), level]), len(level))[:, 1:]
+def _following(
+    design: Floats | Sparse, level: Floats, estimate: Floats, variance: Floats, start: float
+) -> tuple[Floats, Floats, Floats]:
+    """The mean, spread and doubts of a prior whose mean follows the noise ``level``."""
+    shapes = [np.log(level), level][: 1 + (len(level) >= _COSTS_FOR_A_CURVE + design.shape[1])]
+    features = with_intercept(np.column_stack(shapes), len(level))[:, 1:]
     if isinstance(design, np.ndarray):
-        design = np.hstack([design, features])
+        wider = np.hstack([design, features])
     else:
         from scipy import sparse
 
-        design = sparse.hstack([design, features]).tocsr()
-    best = deviance(mean, spread) - 6.0  # the 5% point of a likelihood ratio with two terms
-    start = float(spread[0])
-    for unit in np.ones(len(level)), level / np.median(level):  # a constant spread, or a relative
-        scaled = design * (1 / unit)[:, None]
-        fitted, common = fit_prior(scaled, estimate / unit, variance / unit**2, start, steps=4)
-        trial = fitted * unit, common * unit**2
-        if deviance(*trial) < best:
-            best, (mean, spread) = deviance(*trial), trial
-    return mean, spread
+        wider = sparse.hstack([design, features]).tocsr()
+
+    def fit(unit: Floats) -> tuple[float, Floats, Floats]:
+        scaled = wider * (1 / unit)[:, None]
+        mean, spread = fit_prior(scaled, estimate / unit, variance / unit**2, start, steps=4)
+        total = spread * unit**2 + variance
+        deviance = np.sum(np.log(total) + (estimate - mean * unit) ** 2 / total)
+        return float(deviance), mean * unit, spread * unit**2
+
+    units = np.ones(len(level)), level / np.median(level)  # a constant spread, or a relative one
+    _, mean, spread = min(map(fit, units), key=lambda found: found[0])
+    weights = 1 / (spread + variance)
+    new = np.column_stack([column - regress(design, column, weights) for column in features.T])
+    least = 1e-6 * weights.sum()  # below it, the covariates already say the same
+    return mean, spread, new @ _inverse_root(new.T @ (new * weights[:, None]), least)
+
+
+def _from_own_variances(setting: Setting, noise: Noise, covariates: Any) -> tuple[Floats, Floats]:
+    """What each cost's sample variance adds to a forecast from the pooled one, and its doubts.
+
+    With skewed noise, a sample variance tells more of the estimate's error than of its precision.
+    So no model is trusted: the held-out observations are regressed on the training parts.
+    """
+    pooled, own = (setting.prior_model(covariates, pooled) for pooled in (True, False))
+
+    def posterior(prior: Prior, evidence: Evidence) -> Floats:
+        weight = prior.spread / (prior.spread + prior.variance * evidence.inflation)
+        return prior.mean + weight * (evidence.estimate - prior.mean)
+
+    def terms(evidence: Evidence) -> tuple[Floats, Floats]:
+        prior = pooled.fit(evidence)
+        base = posterior(prior, evidence)
+        exact = prior.variance == 0
+        ratio = (evidence.variance + exact) / (prior.variance + exact)
+        level = np.sqrt(prior.variance) * np.log(ratio)
+        columns = np.column_stack([level, posterior(own.fit(evidence), evidence) - base])
+        for block in setting.blocks:
+            columns[block] -= columns[block].mean(axis=0)
+        return base, columns
+
+    (level,), full = noise.levels([0.25]), setting.evidence
+    level = np.where(noise.unscored, 1.0, level)
+    weights = ~noise.unscored / (pooled.full.spread + pooled.full.variance * (1 + 1 / level))
+    rng, pairs = np.random.default_rng(0), min(1 + 10_000 // len(level), 8)
+    grams, moments = np.zeros((len(level), 2, 2)), np.zeros((len(level), 2))
+    for _ in range(pairs):
+        for (training,) in noise.pair([0.25], rng).copies:
+            base, columns = terms(training)
+            held_out = full.estimate - (training.estimate - full.estimate) / level
+            weighted = columns * (weights / (2 * pairs))[:, None]
+            grams += weighted[:, :, None] * columns[:, None, :]
+            moments += weighted * (held_out - base)[:, None]
+    root = _inverse_root(grams.sum(axis=0), 1e-9)
+    coefficients = root @ root.T @ moments.sum(axis=0)
+    influence = (moments - grams @ coefficients) @ root @ root.T  # of each cost, over its splits
+    columns = terms(full)[1]
+    return columns @ coefficients, columns @ np.transpose(np.linalg.qr(influence, mode="r"))
+
+
+def _inverse_root(gram: Floats, least: float) -> Floats:
+    """``root @ root.T`` inverts ``gram`` on its eigenvalues above ``least``."""
+    values, vectors = np.linalg.eigh(gram)
+    return np.asarray(vectors[:, values > least] / np.sqrt(values[values > least]))
