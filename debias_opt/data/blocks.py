@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from debias_solvers.adapters.base import listing
 from debias_solvers.errors import DataError
 from debias_solvers.labels import product, show
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import is_number, is_pandas, is_sparse
+from debias_solvers.numeric import check_count, is_number, is_pandas, is_sparse
 
 
 def is_scalar(value: Any) -> bool:
@@ -24,14 +25,18 @@ def per_block(value: Any, what: str, layouts: Sequence[Layout], listed: bool) ->
     """One entry for each block. ``listed`` says that the user put even a single one in a list."""
     if is_scalar(value):
         return [value] * len(layouts)
+    scalars = len(layouts) > 1 and all(layout.size == 1 for layout in layouts)
+    if scalars and isinstance(value, np.ndarray) and value.ndim == 1:
+        value = list(value)
     one_each = isinstance(value, list | tuple) and len(value) == len(layouts)
     if one_each and (listed or len(layouts) > 1):
         return list(value)
     if len(layouts) == 1:
         return [value]
+    hint = " To treat scalars as one labelled vector, pass uncertain= a dict of them."
     raise DataError(
         f"{what} must be a list of {len(layouts)} entries, one for each of "
-        f"{', '.join(layout.name for layout in layouts)}, in that order."
+        f"{listing([layout.name for layout in layouts])}, in that order.{hint * scalars}"
     )
 
 
@@ -103,10 +108,12 @@ def _as_list(labels: Any) -> list[Any]:
             "Pass a list or a pandas Index."
         )
     data: Any = labels
+    if isinstance(data, range):
+        check_count((data.stop - data.start) // data.step, "labels")
     if is_pandas(data, "DataFrame"):
         return list(data.itertuples(index=False, name=None))
     if isinstance(data, np.ndarray) and data.dtype.kind == "M" and data.ndim == 1:
         import pandas as pd
 
         data = pd.Index(data)  # NumPy's own tolist turns nanosecond dates into integers
-    return list(data.tolist() if hasattr(data, "tolist") else data)
+    return list(data.tolist() if hasattr(type(data), "tolist") else data)

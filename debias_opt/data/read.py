@@ -13,7 +13,7 @@ from debias_opt.data.samples import read_samples
 from debias_opt.data.units import check_units, means
 from debias_solvers.adapters.base import CostBlock
 from debias_solvers.arrays import Bools, Floats
-from debias_solvers.errors import DataError, SizeError
+from debias_solvers.errors import DataError, ModelError, SizeError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
 from debias_solvers.numeric import MAX_MAGNITUDE
@@ -69,7 +69,11 @@ def read_inputs(
         read = _stderr if kind == "stderr" else _stderr_from_precision
         noise = Independent(np.concatenate([*map(read, layouts, split(data, kind))]))
 
-    estimates = _estimates(blocks, layouts, split(estimate, "estimate"), scales, noise)
+    given_estimates = split(estimate, "estimate")
+    for block, given in zip(blocks, given_estimates, strict=True):
+        if given is None:
+            _require_costs(form, block)
+    estimates = _estimates(blocks, layouts, given_estimates, scales, noise)
     if _is_pair(cost_bounds) and all(map(is_scalar, cost_bounds)) and len(blocks) > 1:
         cost_bounds = [cost_bounds] * len(blocks)
     given_bounds = split(cost_bounds, "cost_bounds")
@@ -143,6 +147,24 @@ def _counts(layout: Layout, pair: Any) -> tuple[Floats, Floats]:
             f"{layout.describe(trials > MAX_TRIALS)}. Pass the rates' standard errors as stderr=."
         )
     return successes, trials
+
+
+def _require_costs(form: StandardForm, block: CostBlock) -> None:
+    """Where the real costs stand outside the objective's linear part, ours would come on top."""
+    name = block.layout.name
+    total = "If a constraint defines a total from the costs, write its expression in the objective"
+    if block.absent:
+        raise ModelError(
+            f"The objective has no linear term in {name}, so it holds no costs for these data. "
+            f"{total}. Costs on a nonlinear term must be a parameter, and other numbers in "
+            f"constraints cannot be uncertain. To add new costs on {name}, pass them as estimate=."
+        )
+    one_term = form.n_columns > 1 and form.n_costs == 1 == form.exposure.nnz
+    if one_term and abs(block.held[0]) == 1 and not form.linear.any() and form.quadratic is None:
+        raise ModelError(
+            f"The objective is only {name}, so it holds no costs for these data. {total}. If "
+            f"the coefficient itself is uncertain, pass estimate={block.held[0]:g}."
+        )
 
 
 def _estimates(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from debias_solvers.adapters.base import Reading
+from debias_solvers.adapters.groups import Groups
 from debias_solvers.arrays import Floats
 from debias_solvers.engines.function import FunctionEngine
 from debias_solvers.errors import DataError, ModelError
@@ -30,13 +31,13 @@ def plugin_solver(
     Args:
         model: The model. A ``PluginSolver`` passes through.
         uncertain: A Parameter, a mutable Param, a variable (meaning the objective's linear
-            coefficients on it) or a list of them. By default the objective's one non-scalar
-            parameter, or else its one variable.
+            coefficients on it), a dict of scalar ones, or a list of any of these. By default the
+            objective's one non-scalar parameter, or else its one variable.
         engine: ``"highs"`` turns structure detection off.
         solver_options: ``time_limit`` in seconds and ``gap``, for each single solve.
         solver: Your own CVXPY or Pyomo solver, to run on a private copy of the model.
     """
-    options = _options(solver_options)
+    options = _options(solver_options, engine)
     if isinstance(model, PluginSolver):
         if uncertain is not None or solver is not None:
             raise DataError(
@@ -46,15 +47,16 @@ def plugin_solver(
         if solver_options is None and engine == "auto":
             return model
         return model.configured(model.options if solver_options is None else options, engine)
+    groups = Groups(uncertain)
     if solver is None:
-        return PluginSolver(_read(model, uncertain), options, engine)
+        return PluginSolver(groups.joined(_read(model, groups.members)), options, engine)
     from debias_solvers import own
 
     library_of(model)
     if engine != "auto":
         raise DataError("engine= and solver= both say what should solve. Leave one of them out.")
-    reading, backend = own.read(model, uncertain, solver, options, _read)
-    return PluginSolver(reading, options, backend)
+    reading, backend = own.read(model, groups.members, solver, options, _read)
+    return PluginSolver(groups.joined(reading), options, backend)
 
 
 def polyhedron(
@@ -63,7 +65,7 @@ def polyhedron(
     """A solver over ``{x in [0,1]^n : Ax <= b}``. ``A`` is dense or sparse, with any rows."""
     from debias_solvers.adapters.matrices import read_polyhedron
 
-    return PluginSolver(read_polyhedron(A, b, maximize), _options(solver_options), engine)
+    return PluginSolver(read_polyhedron(A, b, maximize), _options(solver_options, engine), engine)
 
 
 def read_model(
@@ -76,7 +78,7 @@ def read_model(
     """A solver for an MPS or LP file. ``uncertain`` names columns, by default those with a cost."""
     from debias_solvers.adapters.mps import read
 
-    return PluginSolver(read(path, uncertain), _options(solver_options), engine)
+    return PluginSolver(read(path, uncertain), _options(solver_options, engine), engine)
 
 
 def from_function(solve: Callable[[Floats], Any], n: int, maximize: bool = False) -> PluginSolver:
@@ -112,7 +114,9 @@ def _read(model: Any, uncertain: Any) -> Reading:
     return pyomo.read(model, uncertain)
 
 
-def _options(given: Options) -> SolverOptions:
+def _options(given: Options, engine: object) -> SolverOptions:
+    if not isinstance(engine, str):
+        raise DataError(f"engine={engine!r} must be 'auto' or 'highs'.")
     if given is None or isinstance(given, SolverOptions):
         return given or SolverOptions()
     known = [field.name for field in dataclasses.fields(SolverOptions)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debias_solvers.adapters.base import CostBlock
+from debias_solvers.adapters.base import CostBlock, listing
 from debias_solvers.adapters.names import Names
 from debias_solvers.arrays import Floats
 from debias_solvers.errors import DataError
@@ -22,7 +22,7 @@ def flatten(blocks: Sequence[CostBlock], data: Any, what: str) -> Floats:
     elif data is None:
         data = [None] * len(blocks)
     elif not isinstance(data, list | tuple) or len(data) != len(blocks):
-        names = ", ".join(block.layout.name for block in blocks)
+        names = listing([block.layout.name for block in blocks])
         raise DataError(f"{what} must be a list with one entry for each of {names}, in that order.")
     return np.concatenate([_checked(*pair, what) for pair in zip(blocks, data, strict=True)])
 

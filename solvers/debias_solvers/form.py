@@ -97,6 +97,10 @@ class StandardForm:
             and not self.exposure_offset.any()
         )
 
+    @cached_property
+    def _by_column(self) -> Sparse:
+        return self.exposure.T  # a view, but slow to make for each small solve
+
     def column_costs(self, costs: Floats) -> Floats:
         """The linear objective ``M'r + q``."""
         if self.epigraph is not None and not costs.all():
@@ -104,7 +108,7 @@ class StandardForm:
             sizes = np.abs(np.concatenate([costs[costs != 0], self.linear[self.linear != 0]]))
             nudge = EPIGRAPH_NUDGE * (np.median(sizes) if len(sizes) else 1.0)
             costs = np.where(costs == 0, nudge * self.epigraph, costs)
-        return self.linear + (costs if self.exposes_columns else costs @ self.exposure)
+        return self.linear + (costs if self.exposes_columns else self._by_column @ costs)
 
     def exposure_at(self, x: Floats) -> Floats:
         y: Floats = x if self.exposes_columns else self.exposure @ x + self.exposure_offset

@@ -33,10 +33,10 @@ def product(axes: Sequence[Sequence[Any]]) -> list[Hashable]:
 
 def unwrap(data: Any) -> Any:
     """Other libraries' labelled containers as a dict or a Series, lest they be read by position."""
-    if hasattr(data, "extract_values"):  # a Pyomo Param
+    if hasattr(type(data), "extract_values"):  # a Pyomo Param
         values = data.extract_values()
         return values if data.is_indexed() else values.get(None)
-    if hasattr(data, "coords") and hasattr(data, "to_series"):  # an xarray DataArray
+    if hasattr(type(data), "coords") and hasattr(type(data), "to_series"):  # an xarray DataArray
         return data.to_series() if data.coords else data.values
     return data
 

@@ -25,7 +25,7 @@ def is_pandas(data: Any, kind: str) -> bool:
 
 
 def is_sparse(data: Any) -> bool:
-    return hasattr(data, "tocsr")
+    return hasattr(type(data), "tocsr")
 
 
 def check_count(count: int, what: str) -> None:
@@ -41,9 +41,10 @@ def as_array(data: Any, what: str) -> NDArray[Any]:
     if is_sparse(data):
         check_count(int(np.prod(data.shape)), what)
         data = data.toarray()
-    if hasattr(data, "is_dcp"):  # NumPy would take a CVXPY expression apart entry by entry
+    if hasattr(type(data), "is_dcp"):  # NumPy would take a CVXPY expression apart entry by entry
         raise DataError(f"{what} is a CVXPY expression. Pass its numbers, such as its .value.")
-    if isinstance(data, Mapping | Set):
+    # A Pyomo slice has every attribute that NumPy asks for, and a class the unbound ones.
+    if isinstance(data, Mapping | Set | type) or hasattr(type(data), "wildcard_items"):
         raise DataError(f"{what} has a {type(data).__name__} where an array or a list belongs.")
     try:
         array = np.asarray(data)
@@ -64,6 +65,14 @@ def is_number(kind: type) -> bool:
     return issubclass(kind, Real | Decimal | np.bool_) and not issubclass(kind, np.timedelta64)
 
 
+def as_number(value: Any) -> float:
+    """A setting as a float, and NaN where it is no real number, so that every range refuses it."""
+    try:
+        return float(value) if is_number(type(value)) else np.nan
+    except (OverflowError, ValueError):
+        return np.nan
+
+
 def is_gap(kind: type) -> bool:
     return kind is type(None) or kind.__name__ in ("NAType", "NaTType")
 
@@ -80,8 +89,8 @@ def as_floats(array: NDArray[Any], what: str) -> Floats:
                 array = np.array(filled, dtype=object).reshape(array.shape)
             try:
                 return array.astype(float, order="C")
-            except OverflowError as error:
-                raise DataError(f"{what} holds a number too large. Use larger units.") from error
+            except (OverflowError, ValueError) as error:
+                raise DataError(f"{what} holds a number too large, or none: {error}.") from error
     for value in array.flat:
         if not (is_number(type(value)) or is_gap(type(value))):
             raise DataError(

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 from debias_solvers.errors import DataError
+from debias_solvers.numeric import as_number
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,12 @@ class SolverOptions:
     gap: float = 0.0
 
     def __post_init__(self) -> None:
-        limit: object = math.inf if self.time_limit is None else self.time_limit
-        gap: object = self.gap
-        if not (isinstance(limit, Real) and float(limit) > 0):
-            raise DataError(f"time_limit={limit!r} must be a positive number of seconds, or None.")
-        if not (isinstance(gap, Real) and 0 <= float(gap) < 1):
-            raise DataError(f"gap={gap!r} must be a fraction in [0, 1), such as 0.01 for 1%.")
-        object.__setattr__(self, "time_limit", None if limit == math.inf else float(limit))
-        object.__setattr__(self, "gap", float(gap))
+        limit = math.inf if self.time_limit is None else as_number(self.time_limit)
+        if not limit > 0:
+            raise DataError(
+                f"time_limit={self.time_limit!r} must be a positive number of seconds, or None."
+            )
+        if not 0 <= as_number(self.gap) < 1:
+            raise DataError(f"gap={self.gap!r} must be a fraction in [0, 1), such as 0.01 for 1%.")
+        object.__setattr__(self, "time_limit", None if limit == math.inf else limit)
+        object.__setattr__(self, "gap", float(self.gap))

@@ -16,6 +16,7 @@ from debias_solvers.engines.base import Engine, Optimum, Sensitivity
 from debias_solvers.engines.registry import build_engine
 from debias_solvers.errors import DataError, ModelError
 from debias_solvers.form import StandardForm
+from debias_solvers.numeric import as_array, is_pandas, is_sparse
 from debias_solvers.options import SolverOptions
 from debias_solvers.solution import Solution
 
@@ -82,8 +83,10 @@ class PluginSolver:
 
     def solve_batch(self, batch: Iterable[Any]) -> Iterator[Solution]:
         """Stream one solution for each item of ``batch``, or each row of a table, in order."""
-        if hasattr(batch, "iterrows"):
-            batch = (row for _, row in batch.iterrows())
+        if is_pandas(batch, "DataFrame"):
+            batch = (row for _, row in cast(Any, batch).iterrows())
+        elif is_sparse(batch):
+            batch = as_array(batch, "batch")
         if not np.iterable(batch) or isinstance(batch, Mapping | str):
             raise DataError(NOT_A_BATCH)
         plug_ins = map(self._batch_item, batch)

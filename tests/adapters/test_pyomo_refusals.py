@@ -147,7 +147,7 @@ def test_edits(edit, message):
     [
         (lambda m: "c", "not a str.*Param 'c', Var 'x'"),
         (lambda m: COSTS, "not a ndarray"),
-        (lambda m: {0: 1.0}, "not a dict"),
+        (lambda m: {0: 1.0}, "not a float"),
         (lambda m: m.room, "not a ScalarConstraint"),
         (lambda m: m.x[0] + 1, "takes a mutable Param or a Var"),
         (lambda m: pyo.Var, "takes a mutable Param or a Var"),
@@ -166,15 +166,6 @@ def test_uncertain(uncertain, message):
     model = base()
     model.frozen, model.nothing = models.param(ITEMS, COSTS, mutable=False), pyo.Var([])
     refused(model, message, uncertain(model))
-
-
-@pytest.mark.parametrize("uncertain", [None, "c", "x"])
-def test_an_objective_that_a_constraint_defines(uncertain):
-    model = base()
-    model.definition = pyo.Constraint(expr=model.y == model.value.expr)
-    model.value.expr = model.y
-    refused(model, "is only Var 'y'.*write the defining", uncertain and model.component(uncertain))
-    assert plugin_solver(model, model.y).solve().objective == pytest.approx(17.7)
 
 
 @pytest.mark.parametrize("collected", [False, True])

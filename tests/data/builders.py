@@ -22,4 +22,4 @@ PLAIN = Layout("cost", (3,))
 
 def read(*layouts, held=1.0, low=-np.inf, sense=1, **data):
     blocks = [CostBlock(layout, held + np.zeros(layout.size), low) for layout in layouts]
-    return read_inputs(SimpleNamespace(sense=sense), blocks, **data)
+    return read_inputs(SimpleNamespace(sense=sense, n_columns=1), blocks, **data)

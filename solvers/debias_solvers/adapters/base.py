@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from debias_solvers.arrays import Floats
-from debias_solvers.errors import ModelError
+from debias_solvers.errors import DataError, ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
 
@@ -24,12 +24,43 @@ class CostBlock:
         layout: Its name, shape and labels.
         held: The costs that the model holds, flat, in the user's sense; NaN where it holds none.
         low, high: The range that the model declares for these costs, or is valid on.
+        absent: Whether it is a variable without a linear term, in an objective that has terms.
     """
 
     layout: Layout
     held: Floats
     low: float = -np.inf
     high: float = np.inf
+    absent: bool = False
+
+
+class UnknownVariableError(DataError, KeyError):
+    """Also a KeyError, so that ``in`` and ``get`` work on a decision's values."""
+
+    __str__ = DataError.__str__
+
+
+class Values(Mapping[Any, Any]):
+    """A decision under keys of one ``kind``. A dict would do, but for its error on a wrong key."""
+
+    def __init__(self, values: dict[Any, Any], kind: type, fix: str) -> None:
+        self._values, self._kind, self._fix = values, kind, fix
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, self._kind) or key not in self._values:
+            raise UnknownVariableError(
+                f"{key!s:.160} is not a Variable of this problem. {self._fix}"
+            )
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr({str(key): value for key, value in self._values.items()})
 
 
 class Binding(Protocol):
@@ -71,7 +102,7 @@ def default_uncertain(
     raise ModelError(
         "Cannot tell which costs are uncertain. Pass uncertain= with one or a list of: "
         f"{listing([name(thing) for thing in (*parameters, *variables)])}. A variable stands for "
-        "the objective's linear coefficients on it."
+        "the objective's linear coefficients on it, and a dict of scalars counts as one thing."
     )
 
 

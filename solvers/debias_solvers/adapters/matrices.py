@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from debias_solvers.adapters.base import CostBlock, Reading
+from debias_solvers.adapters.base import CostBlock, Reading, Values
 from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.errors import DataError, SizeError
 from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import MAX_NUMBERS, as_array, as_floats, is_pandas
+from debias_solvers.numeric import MAX_NUMBERS, as_array, as_floats, as_number, is_pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,9 @@ class MatrixBinding:
 
     def values(self, x: Floats) -> Mapping[Any, Any]:
         names = self.form.column_names
-        return {"x": x.copy()} if names is None else dict(zip(names, x.tolist(), strict=True))
+        if names is None:
+            return Values({"x": x.copy()}, str, "Index with 'x'.")
+        return Values(dict(zip(names, x.tolist(), strict=True)), str, "Index with a column's name.")
 
     def load(self, x: Floats) -> None:
         """There are no variables to write to."""
@@ -39,7 +41,7 @@ class MatrixBinding:
         rows = slice(None) if constraint is None else constraint
         try:
             picked = row_duals[self._positions[rows] if isinstance(rows, str) else rows]
-        except (KeyError, IndexError, TypeError, ValueError):
+        except (KeyError, IndexError, OverflowError, TypeError, ValueError):
             raise DataError(
                 f"{constraint!r} is not among the model's {len(row_duals)} rows. Pass a row's name "
                 "or position, or nothing for all rows."
@@ -84,7 +86,7 @@ def read_polyhedron(A: Any, b: Any, maximize: bool) -> Reading:
 
 def read_function(n: Any, maximize: bool) -> Reading:
     """A form that knows only the number of costs and the sense."""
-    if not isinstance(n, Integral) or int(n) < 1:
+    if not (isinstance(n, Integral) and as_number(n) >= 1):
         raise DataError(f"n={n!r} must be the number of costs, a positive integer.")
     return _reading(_free_form(int(n), maximize), Layout("costs", (int(n),)))
 

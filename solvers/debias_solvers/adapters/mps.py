@@ -8,6 +8,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -113,8 +114,10 @@ def _choose(names: tuple[str, ...], costs: Floats, uncertain: Any) -> Ints:
         if not costs.any():
             raise ModelError("No column has a cost. Name the uncertain columns in uncertain=.")
         return np.flatnonzero(costs)
-    several = isinstance(uncertain, Iterable) and not isinstance(uncertain, str)
-    wanted = list(uncertain) if several else [uncertain]
+    several = (
+        np.iterable(uncertain) and not isinstance(uncertain, str) and not sp.issparse(uncertain)
+    )
+    wanted = list(islice(uncertain, len(names) + 1)) if several else [uncertain]
     position = {name: column for column, name in enumerate(names)}
     unknown = [repr(name) for name in wanted if not isinstance(name, str) or name not in position]
     if unknown:

@@ -9,9 +9,9 @@ import numpy as np
 
 from debias_solvers.arrays import Floats
 from debias_solvers.engines.base import Engine, Optimum
-from debias_solvers.errors import ModelError, SolveError
+from debias_solvers.errors import DataError, ModelError, SolveError
 from debias_solvers.form import StandardForm
-from debias_solvers.numeric import is_pandas
+from debias_solvers.numeric import as_array, as_floats, is_pandas
 from debias_solvers.options import SolverOptions
 
 
@@ -54,13 +54,12 @@ class FunctionEngine(Engine):
         if is_pandas(answer, "Series") and set(answer.index) == set(range(n)):
             answer = answer.sort_index()
         try:
-            x = np.atleast_1d(answer)
-            if answer is None or x.dtype.kind not in "biufO":
-                raise TypeError
-            x = x.astype(float)  # a copy, since the function may reuse its array
-        except (TypeError, ValueError):
-            kind = type(answer).__name__
-            raise SolveError(f"The solve function returned a {kind}. {need}") from None
+            # A copy, since the function may reuse its array.
+            x = np.atleast_1d(as_floats(as_array(answer, "x"), "x"))
+        except DataError:
+            x = None
+        if answer is None or x is None:
+            raise SolveError(f"The solve function returned a {type(answer).__name__}. {need}")
         if x.size != n or max(x.shape) != n:
             raise SolveError(f"The solve function returned shape {x.shape}. {need}")
         if not np.isfinite(x).all():

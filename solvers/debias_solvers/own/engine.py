@@ -130,6 +130,8 @@ def with_limits(
         asked.append((gap_key, options.gap, "gap"))
         if gap_key is not None:
             settings.setdefault(gap_key, 0.0)  # most solvers stop at 1e-4
+        if name.lower() == "highs":
+            settings.setdefault("parallel", "off")  # its workers race to different tied optima
     for key, limit, what in asked:
         if limit and key is None:
             raise DataError(

@@ -22,7 +22,7 @@ from debias_solvers.adapters.pyomo import assemble
 from debias_solvers.adapters.pyomo.constraints import Constraints
 from debias_solvers.adapters.pyomo.costs import find_uncertain
 from debias_solvers.adapters.pyomo.expander import Expander
-from debias_solvers.adapters.pyomo.objective import expose, split, symbols_of
+from debias_solvers.adapters.pyomo.objective import expose, symbols_of
 from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial
 from debias_solvers.adapters.pyomo.quadratics import quadratic_terms
 from debias_solvers.adapters.pyomo.structure import checked_objective
@@ -100,7 +100,7 @@ def read_nonlinear(model: Any, uncertain: Any) -> tuple[Reading, Any]:
             expander.expand(variable, sos)
     constraints = Constraints(expander)
     constraints.read(model)
-    terms, blocks = expose(split(polynomial, expander, objective), items, objective)
+    terms, blocks = expose(polynomial, expander, items, objective)
     form, binding = assemble(model, objective, terms, constraints, expander, convex=False)
     extras = _extras(form, list(binding.variables), expander.formulas, sets)
     if len(extras.term) and form.quadratic is None:

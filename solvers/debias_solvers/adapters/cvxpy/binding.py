@@ -3,46 +3,20 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from debias_solvers.adapters.base import Values
 from debias_solvers.adapters.cvxpy.compiler import Compiled
 from debias_solvers.adapters.cvxpy.constraints import Constraints
 from debias_solvers.adapters.cvxpy.refusals import show
 from debias_solvers.adapters.cvxpy.rows import Rows
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
-
-
-class UnknownVariableError(DataError, KeyError):
-    __str__ = DataError.__str__
-
-
-class Values(Mapping[Any, Any]):
-    """Arrays keyed by Variable. A dict would do, but for its error on a wrong key."""
-
-    def __init__(self, arrays: dict[Any, Any]) -> None:
-        self._arrays = arrays
-
-    def __getitem__(self, variable: Any) -> Any:
-        if not isinstance(variable, cp.Variable) or variable not in self._arrays:
-            raise UnknownVariableError(
-                f"{show(variable)} is not a Variable of this problem. Index with a whole Variable."
-            )
-        return self._arrays[variable]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
-
-    def __repr__(self) -> str:
-        return repr({variable.name(): value for variable, value in self._arrays.items()})
 
 
 class CvxpyBinding:
@@ -67,7 +41,8 @@ class CvxpyBinding:
         # CVXPY rejects a value that breaks a declared sign, even by a solver's tolerance.
         entries = np.append(np.clip(x, self._rows.lower, self._rows.upper), 0.0)[self._columns]
         parts = np.split(entries, np.cumsum([variable.size for variable in self._variables]))
-        return Values({v: p.reshape(v.shape) for v, p in zip(self._variables, parts, strict=False)})
+        arrays = {v: p.reshape(v.shape) for v, p in zip(self._variables, parts, strict=False)}
+        return Values(arrays, cp.Variable, "Index with a whole Variable.")
 
     def load(self, x: Floats) -> None:
         values = self.values(x)

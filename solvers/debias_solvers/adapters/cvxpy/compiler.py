@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -108,7 +109,7 @@ class Compiled:
 
 def _cones(dims: Any) -> tuple[Cone, ...]:
     return (
-        *(Cone("soc", size) for size in dims.soc),
+        *map(cache(partial(Cone, "soc")), dims.soc),  # there may be one for each cost
         *(Cone("psd", order * (order + 1) // 2) for order in dims.psd),
         *[Cone("exp", 3)] * dims.exp,
         *(Cone("power", 3, (alpha, 1 - alpha)) for alpha in dims.p3d),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import ValuesView
+from collections.abc import Collection
 from typing import Any
 
 import cvxpy as cp
@@ -11,25 +11,23 @@ import scipy.sparse as sp
 
 from debias_solvers.adapters.base import default_uncertain, listing
 from debias_solvers.adapters.cvxpy.knowns import dense, leaf_value
+from debias_solvers.adapters.cvxpy.leaves import Leaves
 from debias_solvers.adapters.cvxpy.refusals import refuse_complex, show
 from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.errors import ModelError
 
 
-def choose(problem: Any, uncertain: Any) -> list[Any]:
-    """The uncertain things, checked against the problem."""
+def choose(objective: Leaves, variables: Collection[Any], uncertain: Any) -> list[Any]:
+    """The uncertain things, checked against the objective and all the problem's ``variables``."""
     if uncertain is None:
-        vectors = [p for p in problem.objective.parameters() if p.size > 1]
-        uncertain = default_uncertain(vectors, problem.objective.variables(), show)
-    several = isinstance(uncertain, list | tuple | ValuesView)
-    things = list(uncertain) if several else [uncertain]
-    variables = {id(variable) for variable in problem.variables()}
-    others = any(id(thing) not in variables for thing in things)
-    parameters = {id(p) for p in problem.objective.parameters()} if others else set()
+        vectors = [p for p in objective.parameters if p.size > 1]
+        uncertain = default_uncertain(vectors, list(objective.variables), show)
+    things = uncertain if isinstance(uncertain, list) else [uncertain]
+    candidates = {id(leaf): leaf for leaf in (*objective.parameters, *variables)}
     listed = set()
     for thing in things or [things]:
-        if id(thing) not in variables and id(thing) not in parameters:
-            raise _no_candidate(thing, problem)
+        if id(thing) not in candidates:
+            raise _no_candidate(thing, candidates.values())
         if id(thing) in listed:
             raise ModelError(f"uncertain= lists {show(thing)} twice. List it once.")
         if not thing.size:
@@ -39,17 +37,17 @@ def choose(problem: Any, uncertain: Any) -> list[Any]:
     return things
 
 
-def _no_candidate(thing: Any, problem: Any) -> ModelError:
+def _no_candidate(thing: Any, candidates: Collection[Any]) -> ModelError:
     if isinstance(thing, cp.Parameter):
         fault = f"The Parameter {show(thing)} is not in the objective"
     elif isinstance(thing, cp.Variable):
         fault = f"The Variable {show(thing)} is not in this problem"
     else:
         fault = f"uncertain= takes whole CVXPY Parameters or Variables, not {show(thing)}"
-    names = [leaf.name() for leaf in (*problem.objective.parameters(), *problem.variables())]
+    names = [leaf.name() for leaf in candidates]
     return ModelError(
         f"{fault}. Pass one or a list of: {listing(names)}. A Variable stands for the "
-        "objective's linear coefficients on it."
+        "objective's linear coefficients on it, and a stderr of 0 marks those that are known."
     )
 
 

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from debias_solvers.adapters.base import CostBlock
 from debias_solvers.adapters.cvxpy.costs import declared_range, entry_map, held_costs
+from debias_solvers.adapters.cvxpy.leaves import Leaves
 from debias_solvers.adapters.cvxpy.objective import Objective
 from debias_solvers.adapters.cvxpy.refusals import wrong_curvature
 from debias_solvers.adapters.cvxpy.tracer import Slots
@@ -28,7 +29,9 @@ class Exposure:
         epigraph: For each cost, the sign that it needs in the minimised objective, or 0.
     """
 
-    def __init__(self, things: Sequence[Any], objective: Objective, slots: Slots) -> None:
+    def __init__(
+        self, things: Sequence[Any], objective: Objective, slots: Slots, leaves: Leaves
+    ) -> None:
         self._linear, self._slots, self._sense = objective.linear(), slots, objective.sense
         self._curvature = np.zeros(slots.size)
         for thing in slots.first:
@@ -39,7 +42,7 @@ class Exposure:
 
         self.blocks, matrices, offsets, signs = zip(
             *(
-                self._of_variable(thing)
+                self._of_variable(thing, leaves)
                 if isinstance(thing, cp.Variable)
                 else self._of_parameter(thing, objective.costs.span(thing))
                 for thing in things
@@ -50,9 +53,14 @@ class Exposure:
         self.offset: Floats = np.concatenate(offsets)
         self.epigraph: Floats | None = np.concatenate(signs) if any(map(np.any, signs)) else None
 
-    def _of_variable(self, variable: Any) -> tuple[CostBlock, Sparse, Floats, Floats]:
+    def _of_variable(
+        self, variable: Any, leaves: Leaves
+    ) -> tuple[CostBlock, Sparse, Floats, Floats]:
         span, n = self._slots.span(variable), variable.size
-        block = CostBlock(Layout(variable.name(), variable.shape), self.certain[span] + 0.0)
+        layout, held = Layout(variable.name(), variable.shape), self.certain[span] + 0.0
+        block = CostBlock(
+            layout, held, absent=bool(leaves.variables) and variable not in leaves.affine
+        )
         self.certain[span] = 0
         matrix = sp.eye_array(n, self._slots.size, k=span.start, format="csr")
         return block, matrix, np.zeros(n), np.zeros(n)

@@ -18,6 +18,7 @@ from debias_solvers.adapters.cvxpy.constraints import Constraints
 from debias_solvers.adapters.cvxpy.costs import choose
 from debias_solvers.adapters.cvxpy.exposure import Exposure
 from debias_solvers.adapters.cvxpy.knowns import Knowns
+from debias_solvers.adapters.cvxpy.leaves import Leaves
 from debias_solvers.adapters.cvxpy.objective import Objective
 from debias_solvers.adapters.cvxpy.rows import Rows
 from debias_solvers.adapters.cvxpy.terms import MAX_TERMS
@@ -43,7 +44,9 @@ def read(problem: Any, uncertain: Any = None) -> Reading:
 
 
 def _read(problem: Any, uncertain: Any) -> Reading:
-    things, variables = choose(problem, uncertain), problem.variables()
+    leaves = Leaves([problem.objective.expr])
+    variables = list(leaves.variables | Leaves(problem.constraints).variables)
+    things = choose(leaves, variables, uncertain)
     parameters = [thing for thing in things if isinstance(thing, cp.Parameter)]
     slots, knowns = Slots(variables), Knowns(parameters)
     if not slots.size:
@@ -56,7 +59,7 @@ def _read(problem: Any, uncertain: Any) -> Reading:
     atoms = Atoms(knowns)
     objective = Objective(problem.objective, parameters, knowns, atoms, slots)
     constraints = Constraints(problem.constraints, knowns, atoms, slots)
-    exposure = Exposure(things, objective, slots)
+    exposure = Exposure(things, objective, slots, leaves)
     leading = sole_columns(exposure.matrix)
     columns = Columns(slots, knowns, objective.nonlinear, constraints.others, leading)
     rows = Rows(constraints, columns)

@@ -25,6 +25,15 @@ class Terms(NamedTuple):
         entry = np.arange(size)
         return cls(entry + first_row, entry, np.full(size, weight))
 
+    @classmethod
+    def joined(cls, parts: list[Terms], node: Any) -> Terms:
+        """All the terms that have reached ``node``."""
+        if len(parts) == 1:
+            return parts[0]
+        check_size(sum(len(part.row) for part in parts))
+        whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return whole.merged(node.size) if node.args else whole
+
     def at(self, entry: Ints) -> Terms:
         return Terms(self.row, entry, self.weight)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -54,21 +54,27 @@ class Tracer:
         self._offsets: list[Floats] = [np.zeros(0)]
 
     def trace(self, root: Any, terms: Terms) -> None:
-        pending = [(root, terms)]
-        while pending:
-            node, terms = pending.pop()
-            if not len(terms.row):
-                continue
-            if not node.args and node in self._slots.first:
-                self.keep(node, terms)
-            elif type(node) is cp.Constant or not self._knowns.holds(node):
-                self.add(
-                    terms.row, terms.weight * pick(dense(self._knowns.value(node)), terms.entry)
-                )
-            elif (handed := self._atoms.hand_down(node, terms)) is not None:
-                pending += handed[::-1]
-            else:
-                self._stop(node, terms)
+        """Level by level, so that a node under many others, as in ``sum(sum(X))``, is met once."""
+        level = {root: [terms]}
+        while level:
+            below: dict[Any, list[Terms]] = {}
+            for node in list(level):
+                for arg, handed in self._visit(node, Terms.joined(level.pop(node), node)):
+                    below.setdefault(arg, []).append(handed)
+            level = below
+
+    def _visit(self, node: Any, terms: Terms) -> Sequence[tuple[Any, Terms]]:
+        if not len(terms.row):
+            return ()
+        if not node.args and node in self._slots.first:
+            self.keep(node, terms)
+        elif type(node) is cp.Constant or not self._knowns.holds(node):
+            self.add(terms.row, terms.weight * pick(dense(self._knowns.value(node)), terms.entry))
+        elif (handed := self._atoms.hand_down(node, terms)) is not None:
+            return handed
+        else:
+            self._stop(node, terms)
+        return ()
 
     def keep(self, node: Any, terms: Terms) -> None:
         """Record terms on the slots of ``node``."""

@@ -15,7 +15,7 @@ from debias_solvers.adapters.pyomo.components import Names
 from debias_solvers.adapters.pyomo.constraints import Constraints
 from debias_solvers.adapters.pyomo.costs import find_uncertain
 from debias_solvers.adapters.pyomo.expander import Expander
-from debias_solvers.adapters.pyomo.objective import Terms, expose, split, symbols_of
+from debias_solvers.adapters.pyomo.objective import Terms, expose, symbols_of
 from debias_solvers.adapters.pyomo.refusals import not_convex
 from debias_solvers.adapters.pyomo.structure import checked_objective
 from debias_solvers.arrays import Ints, Sparse
@@ -35,7 +35,7 @@ def read(model: Any, uncertain: Any = None) -> Reading:
     constraints = Constraints(expander)
     constraints.shorten_squares(polynomial, sense_of(objective))
     constraints.read(model)
-    terms, blocks = expose(split(polynomial, expander, objective), items, objective)
+    terms, blocks = expose(polynomial, expander, items, objective)
     form, binding = assemble(model, objective, terms, constraints, expander)
     return Reading(form, blocks, binding)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pyomo.core import Constraint, Var
 
+from debias_solvers.adapters.base import UnknownVariableError
 from debias_solvers.adapters.pyomo.components import (
     as_component,
     belongs_to,
@@ -19,12 +20,6 @@ from debias_solvers.adapters.pyomo.components import (
 )
 from debias_solvers.arrays import Floats
 from debias_solvers.errors import DataError, ModelError
-
-
-class UnknownVariableError(DataError, KeyError):
-    """Also a KeyError, so that ``in`` and ``get`` work on the values."""
-
-    __str__ = DataError.__str__
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pyomo.core import Param, ScalarVar, Var
+from pyomo.core import Param, Var
 from pyomo.core.base.initializer import Initializer
 from pyomo.core.expr import MonomialTermExpression
 
@@ -66,8 +66,7 @@ class Uncertain:
 
 def find_uncertain(model: Any, objective: Any, uncertain: Any) -> list[Uncertain]:
     """Check the user's ``uncertain`` argument, or choose for them."""
-    listed = uncertain if isinstance(uncertain, list | tuple) else [uncertain]
-    _refuse_stand_in(model, objective, listed)
+    listed = uncertain if isinstance(uncertain, list) else [uncertain]
     found = []
     for given in [_only_candidate(objective)] if uncertain is None else listed:
         component = as_component(given)
@@ -97,20 +96,6 @@ def not_in_objective(component: Any, objective: Any) -> ModelError:
         f"The uncertain {describe(component)} is not in {describe(objective)}. If it was declared "
         f"anew, declare the objective anew too. {_advice(objective)}"
     )
-
-
-def _refuse_stand_in(model: Any, objective: Any, listed: Any) -> None:
-    """In ``minimise total`` with ``total == costs @ x``, the objective does not hold the costs."""
-    total = objective.expr
-    if not isinstance(total, ScalarVar) or any(given is total for given in listed):
-        return
-    if any(variable is not total for variable in model.component_objects(Var)):
-        raise ModelError(
-            f"{describe(objective)} is only {describe(total)}, so it holds no costs. If a "
-            "constraint defines that variable from the costs, write the defining expression in "
-            "the Objective instead. To take its own coefficient as uncertain, pass it as "
-            "uncertain=."
-        )
 
 
 def _check(model: Any, objective: Any, component: Any) -> None:

@@ -14,7 +14,7 @@ from pyomo.core.expr import numeric_expr as nodes
 
 from debias_solvers.adapters.pyomo.components import describe
 from debias_solvers.adapters.pyomo.leaves import Leaves
-from debias_solvers.adapters.pyomo.polynomials import MAX_TERMS, Polynomial
+from debias_solvers.adapters.pyomo.polynomials import MAX_TERMS, ONE, Polynomial
 from debias_solvers.adapters.pyomo.refusals import excerpt, nonlinear, nonlinear_in_cost, too_long
 from debias_solvers.errors import ModelError
 
@@ -27,6 +27,7 @@ class Expander(Leaves):
 
     def __init__(self, costs: Sequence[Any] = (), exposed: Sequence[Any] = ()) -> None:
         super().__init__(costs, exposed)
+        self._met: set[int] = set()
         self._named: dict[int, Polynomial] = {}
 
     def expand(self, expression: Any, owner: Any) -> Polynomial:
@@ -93,10 +94,10 @@ class Expander(Leaves):
                     add_symbol(symbol)
                     add_coefficient(scale)
                 elif hasattr(term, "args"):
-                    if (inner := self._as_sum(scale, term)) is None:
-                        pending.append((scale, term))
-                    else:
+                    if (inner := self._as_sum(scale, term)) is not None:
                         sums.append(inner)
+                    elif not self._add_pair(out, scale, term):
+                        pending.append((scale, term))
                 elif (number := self._number(term)) is not None:
                     out.constant += scale * number
                 else:
@@ -118,7 +119,32 @@ class Expander(Leaves):
                 return scale * number, (left,)
         elif isinstance(node, nodes.DivisionExpression) and (number := self._number(node.args[1])):
             return scale / number, node.args[:1]
+        elif node.is_named_expression_type() and id(node) not in self._met:
+            self._met.add(id(node))  # most are used once, and are not worth keeping
+            return None if node.args[0] is None else (scale, node.args)
         return None
+
+    def _add_pair(self, out: Polynomial, scale: float, node: Any) -> bool:
+        """Add ``x**2``, ``x * y`` or ``2 * x * y``, of which risk terms have very many."""
+        if type(node) is nodes.PowExpression and type(node.args[1]) is int and node.args[1] == 2:
+            left = right = node.args[0]
+        elif type(node) is nodes.ProductExpression:
+            left, right = node.args
+            if type(left) is nodes.MonomialTermExpression and (
+                factor := self._number(left.args[0])
+            ):
+                scale, left = scale * factor, left.args[1]
+        else:
+            return False
+        if self._pinned or not scale or self._number(left) is not None:
+            return False
+        first, second = self._symbols.get(id(left), ONE), self._symbols.get(id(right), ONE)
+        if first <= ONE or second <= ONE:
+            return False
+        out.first.append(first)
+        out.second.append(second)
+        out.weights.append(scale)
+        return True
 
     def _finish(self, out: Polynomial, pending: Pending) -> Step:
         while pending:
@@ -148,7 +174,7 @@ class Expander(Leaves):
             out.add_product(scale, left, right)
 
     def _look_up(self, out: Polynomial, scale: float, node: Any) -> Step:
-        """A named Expression is expanded once, however often it is used."""
+        """A named Expression is expanded twice at most, however often it is used."""
         if id(node) not in self._named:
             if node.expr is None:
                 raise ModelError(

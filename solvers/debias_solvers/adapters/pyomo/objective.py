@@ -79,10 +79,12 @@ def symbols_of(uncertain: list[Uncertain]) -> tuple[list[Any], list[Any]]:
 
 
 def expose(
-    terms: Terms, uncertain: list[Uncertain], objective: Any
+    polynomial: Polynomial, expander: Expander, uncertain: list[Uncertain], objective: Any
 ) -> tuple[Terms, tuple[CostBlock, ...]]:
     """Move the coefficients on uncertain Vars into the exposure, with a block for each item."""
+    terms = split(polynomial, expander, objective)
     linear, cross = terms.linear.copy(), terms.cross.copy()
+    written = np.isin(np.arange(len(linear)), polynomial.symbols) | (cross != 0)  # zeros count
     blocks, rows, offsets = [], [], []
     next_cost = next_column = 0
     for item in uncertain:
@@ -103,7 +105,8 @@ def expose(
             )
         # Beside costs of its own, what a variable gets from a risk or penalty term is certain.
         source = linear if linear[span].any() else cross
-        blocks.append(CostBlock(item.layout, source[span].copy()))
+        absent = polynomial.degree > 0 and not written[span].any()
+        blocks.append(CostBlock(item.layout, source[span].copy(), absent=absent))
         source[span] = 0
         rows.append(sparse.eye_array(size, len(linear), k=span.start, format="csr"))
         offsets.append(np.zeros(size))

@@ -39,7 +39,8 @@ def nonlinear_in_cost(cost: Any, term: Any, owner: Any) -> ModelError:
 def cost_outside_objective(cost: Any, owner: Any) -> ModelError:
     return ModelError(
         f"The uncertain '{cost.name}' also stands in {describe(owner)}, but constraints and bounds "
-        "must be certain. Give that component a Param of its own, or pass the variable as "
+        "must be certain. If it only defines a total for the objective, write its expression in "
+        "the Objective instead. Otherwise give it a Param of its own, or pass the variable as "
         "uncertain= to treat only the objective's coefficients as uncertain."
     )
 

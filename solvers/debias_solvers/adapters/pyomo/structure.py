@@ -34,7 +34,7 @@ def checked_objective(model: Any, allow_sos: bool = False) -> Any:
     """The one active objective of a model whose every active part is algebraic."""
     if not isinstance(model, BlockData):
         raise ModelError(
-            f"A {type(model).__name__} cannot be read. Pass a pyomo.environ.ConcreteModel."
+            "Models of pyomo.kernel cannot be read. Pass a pyomo.environ.ConcreteModel."
         )
     if not model.parent_component().is_constructed():
         raise ModelError(
