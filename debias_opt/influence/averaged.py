@@ -15,6 +15,7 @@ from debias_solvers.adapters.loss.curves import Expansion
 from debias_solvers.adapters.loss.model import LossModel
 from debias_solvers.adapters.loss.structure import SHARED, Owners
 from debias_solvers.arrays import Floats, Ints
+from debias_solvers.errors import SolveError
 
 ROUND_ENTRIES = 60_000  # a model with this many nonzeros is split into folds once
 MAX_ROUNDS = 10
@@ -29,6 +30,7 @@ class AveragedFit(Fit):
         self.samples, self.counts, self.sense = model.samples, model.counts, model.form.sense
         self.scale = model.scale if model.score is None else 1.0
         self.signature = _signature(model, owners)
+        self.n_decisions = max(int(((owners.column == SHARED) & (model.variable >= 0)).sum()), 1)
         self._smooth = Smooth.of(model, owners)
         self._recourse = Recourse(model, owners)
         self._programs: list[Program] = []
@@ -80,7 +82,7 @@ class AveragedFit(Fit):
             return super().leave_one_out(samples)
         # The Newton step of a quadratic is exact while the active set stays.
         moves = self._moves
-        costs: Floats = np.empty(len(samples))
+        costs = self.costs[samples]
         crossing = moves.crossing[samples]
         costs[crossing] = super().leave_one_out(samples[crossing])
         steady = samples[~crossing]
@@ -105,10 +107,10 @@ class AveragedFit(Fit):
         if self._smooth is None:
             return None
         shared = self._smooth.shared
-        start = np.zeros(len(shared))
-        if not self._smooth.costs.quadratic:
-            start = self._program.optimum.x[shared]
-        return self._newton(self.weights, start)
+        point = self._newton(self.weights, np.zeros(len(shared)))
+        if point is None and not self._smooth.costs.quadratic:
+            point = self._newton(self.weights, self._program.optimum.x[shared])
+        return point
 
     def _unsettled(self, counts: Ints) -> Any:
         """The samples whose recourse a solve with these counts leaves open."""
@@ -133,7 +135,12 @@ class AveragedFit(Fit):
 
     def _newton(self, weights: Floats, z: Floats, at: Expansion | None = None) -> Point | None:
         self._newton_solves += 1
-        return self._trained.solve(weights, z, at)
+        try:
+            return self._trained.solve(weights, z, at)
+        except SolveError:
+            if self._trained.costs.quadratic:
+                raise
+            return None
 
     @cached_property
     def _expansion(self) -> Expansion:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +16,7 @@ from debias_opt.influence.scoring import check_method, score
 from debias_opt.results import Candidate, Result, Stats
 from debias_opt.settings import require_whole
 from debias_solvers.arrays import Floats, Ints
-from debias_solvers.errors import DataError
+from debias_solvers.errors import DataError, UnboundedError
 from debias_solvers.layout import Layout
 
 DRAWS = 20_000
@@ -48,19 +50,24 @@ class Comparison:
                 "model as SampleAverage(model, loss)."
             )
         self._started -= procedure.seconds * read_before
-        fit = procedure.fit()
+        with _bounded("The model is unbounded"):
+            fit = procedure.fit()
         if not self._entries:
             self._samples, self._counts, self._sense = fit.samples, fit.counts, fit.sense
             self._scale, self._order = fit.scale, Dealer.order_of(fit)
         place = self._aligned(name, fit.samples, fit.counts, fit.sense, fit.scale)
-        found = score(fit, self._method, Dealer(fit.counts, place[self._order], self._seed))
+        with _bounded("The model becomes unbounded once some samples are left out"):
+            found = score(fit, self._method, Dealer(fit.counts, place[self._order], self._seed))
         self._scored = found.counts[place]
         weights, sense, index = found.counts / found.counts.sum(), fit.sense, fit.samples
         shares = sense * (weights * found.costs - fit.weights * fit.costs)
+        # Two samples' debiased costs are correlated, since each helps to fit the other's decision.
+        # With a correction tr(A), that adds tr(A^2) to the variance: at least tr(A)^2 / decisions.
+        overlap = shares.sum() / np.sqrt(fit.n_decisions)
         result = Result(
             value=sense * float(weights @ found.costs),
             in_sample=sense * float(fit.weights @ fit.costs),
-            stderr=self._stderr(found.costs[place], found.noise),
+            stderr=self._stderr(found.costs[place], np.hypot(found.noise, overlap)),
             x=fit.x,
             policy=procedure,
             method=found.method,
@@ -154,6 +161,15 @@ class Comparison:
         errors = np.r_[normal, -normal] @ (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
         chosen = np.argmin(values + np.sqrt(LEVEL) * errors, axis=1)
         return max(float(-errors[np.arange(DRAWS), chosen].mean() / np.sqrt(LEVEL)), 0.0)
+
+
+@contextmanager
+def _bounded(fault: str) -> Iterator[None]:
+    """The solver layer's own advice is about uncertain costs."""
+    try:
+        yield
+    except UnboundedError as error:
+        raise UnboundedError(f"{fault}. Bound its variables, or add a penalty on them.") from error
 
 
 def _series(shares: Floats, samples: Layout) -> Any:

@@ -86,7 +86,7 @@ class NetworkFit(Fit):
         self._network, self.samples = network, network.samples
         self.signature = np.round(network.signature, 11)
         self.counts, self.solves = np.ones(self.samples.size, dtype=int), 0
-        self._theta = self._train(self.weights)
+        self._theta, self.n_decisions = self._train(self.weights), len(network.start)
         self.costs = checked_score(network.scores(self._theta), self.samples)
         with jax.enable_x64():
             self.x = jax.tree.map(np.array, network.unravel(self._theta))

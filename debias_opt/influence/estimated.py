@@ -29,6 +29,9 @@ class EstimatedFit(Fit):
         self.solves = 1
         self._solved = plan.solve(self._thetas)
         self.engine = self._solved.engine
+        self.n_decisions = sum(map(len, self._thetas))
+        if not self.separate:
+            self.n_decisions = min(self.n_decisions, len(self._solved.x))
         self.x, self.decision = plan.report(self._solved.x)
         self.costs = self._scorer(self._thetas, self._solved.x)(np.arange(n))
 

@@ -81,6 +81,7 @@ class Fit(ABC):
     decision: Decision
     engine: str
     solves: int
+    n_decisions: int
     scale = 1.0
     rounds = 3
     separate = False

@@ -53,17 +53,14 @@ def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Move
     outside = smooth.outside.matrix.toarray()
     hessian = at.hessian(weights) + outside
     # The others' weights grow to make up for the one left out, so what is not theirs shrinks.
-    shrunk = hessian - (common_hessian + outside) / total
-    span, coordinates = _span(loads, at.vectors[np.unique(own.indices)])
-
-    def inverse(matrix: Floats) -> Floats:
-        kkt = KKT(replace(form, quadratic=sp.csc_array(matrix)), point.optimum, duals)
-        return (kkt.solve(span) @ coordinates).T
-
-    first = inverse(hessian)
-    second = first if np.array_equal(hessian, shrunk) else inverse(shrunk)
-    if not np.isfinite(first + second).all():
+    lost = (common_hessian + outside) / total
+    shrunk = hessian - lost
+    span, coordinates = _span(loads, at.vectors[np.unique(own.indices)], lost)
+    kkt = KKT(replace(form, quadratic=sp.csc_array(hessian)), point.optimum, duals)
+    first = (kkt.solve(span) @ coordinates).T
+    if not np.isfinite(first).all():
         return None
+    second = np.linalg.solve(np.eye(len(lost)) - first @ lost, first)
     newton, pushes, bend = loads @ second, loads.copy(), np.zeros(n)
     for samples, sizes, vectors in _own_terms(own, at.vectors):
         # With H_i = V' diag(sizes) V, the step is K (load + V' pull) for these pulls.
@@ -134,6 +131,9 @@ def _crossing(
     """Whether a step breaks a slack constraint, or turns the sign of an active one's dual."""
     if form.cones is not None:
         return np.ones(len(steps), dtype=bool)
+    crossing: Bools = np.isnan(steps.sum(axis=1))
+    if not form.n_rows and np.isinf([form.lower, form.upper]).all():
+        return crossing
     rows = sp.vstack([form.rows, sp.eye_array(form.n_columns)], format="csr")
     lower, upper = np.r_[form.row_lower, form.lower], np.r_[form.row_upper, form.upper]
     dual = np.r_[duals.row_duals, duals.reduced_costs]
@@ -141,12 +141,11 @@ def _crossing(
     slack = ~active & (np.isfinite(lower) | np.isfinite(upper))
     shares = np.linalg.pinv(rows[active].toarray())
     signs = np.sign(dual[active]) * (lower < upper)[active]
-    crossing = np.zeros(len(steps), dtype=bool)
     width = max(CHUNK_ENTRIES // len(dual), 1)
     for start in range(0, len(steps), width):
         part = slice(start, start + width)
         levels = (rows[slack] @ (x + steps[part]).T).T
         moved = shrink * dual[active] + forces[part] @ shares
-        crossing[part] = ((levels < lower[slack]) | (levels > upper[slack])).any(axis=1)
+        crossing[part] |= ((levels < lower[slack]) | (levels > upper[slack])).any(axis=1)
         crossing[part] |= (signs * moved < 0).any(axis=1)
-    return crossing | np.isnan(steps).any(axis=1)
+    return crossing

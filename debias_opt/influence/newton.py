@@ -14,12 +14,14 @@ from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted, shared_coordinates
 from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.engines.base import Engine, Optimum
-from debias_solvers.errors import SolveError
+from debias_solvers.errors import UnboundedError
 from debias_solvers.form import StandardForm
 
 MAX_COLUMNS = 2_000
 MAX_ENTRIES = 50_000_000  # of the dense gradients
-MAX_STEPS = 12
+MAX_STEPS = 25
+MAX_HALVINGS = 40
+DAMPING = 1e-3
 CONVERGED = 1e-7  # the last step's effect beyond first order, against the spread of the costs
 
 
@@ -80,30 +82,51 @@ class Smooth:
         return x
 
     def solve(self, weights: Floats, z: Floats, at: Expansion | None = None) -> Point | None:
-        """Full steps from ``z``, where the costs are ``at``. None if they do not converge.
+        """Steps from ``z``, where the costs are ``at``. None if they do not converge.
 
         A quadratic needs one step. Each is solved from cold, so that where the optimum is not
         unique it owes nothing to ``z``.
         """
+        value = np.inf  # since z may be infeasible
         for _ in range(MAX_STEPS):
             at = at or self.costs.expand(z)
             if not at.finite:
                 return None
             hessian = at.hessian(weights)
-            model = Quadratic(weights @ at.gradients - hessian @ z, sp.csc_array(hessian))
-            model += self.outside
-            engine = engine_for(self.form, model)
-            try:
-                optimum = engine.solve(model.linear)
-            except SolveError:
-                if self.costs.quadratic:
-                    raise
-                return None
             if self.costs.quadratic:
-                return Point(optimum, engine)
-            bend = self.costs.at(optimum.x) - at.values - at.gradients @ (optimum.x - z)
-            spread = at.values.std() + 1e-6 * abs(at.values).mean()
-            if weights @ abs(bend) <= CONVERGED * spread:
-                return Point(optimum, engine)
-            z, at = optimum.x, None
+                return self._step(weights @ at.gradients, hessian, z)
+            size = weights @ abs(at.values - weights @ at.values) + 1e-6 * abs(at.values).mean()
+            try:
+                point = self._step(weights @ at.gradients, hessian, z)
+                move = point.optimum.x - z
+                bend = self.costs.at(z + move) - at.values - at.gradients @ move
+                if weights @ abs(bend) <= CONVERGED * size:
+                    return point
+            except UnboundedError:
+                # Where the costs are still straight, the slopes' own size limits the step.
+                hessian += DAMPING / size * at.gradients.T @ (weights[:, None] * at.gradients)
+                move = self._step(weights @ at.gradients, hessian, z).optimum.x - z
+            if (found := self._descend(weights, z, move, value)) is None:
+                return None
+            (z, value), at = found, None
         return None
+
+    def _descend(
+        self, weights: Floats, z: Floats, move: Floats, value: float
+    ) -> tuple[Floats, float] | None:
+        """The whole move if it improves on ``value``, and else the best of its halvings."""
+        best = None
+        for halvings in range(MAX_HALVINGS):
+            moved = z + move / 2**halvings
+            if (found := weights @ self.costs.at(moved) + self.outside.at(moved)) < value:
+                best, value = (moved, found), found
+                if not halvings:
+                    break
+            elif best:
+                break
+        return best
+
+    def _step(self, gradient: Floats, hessian: Floats, z: Floats) -> Point:
+        model = Quadratic(gradient - hessian @ z, sp.csc_array(hessian)) + self.outside
+        engine = engine_for(self.form, model)
+        return Point(engine.solve(model.linear), engine)

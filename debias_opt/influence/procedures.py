@@ -8,12 +8,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from debias_opt.influence.fit import Fit
 from debias_opt.influence.reading import read_score, reader_for
 from debias_opt.settings import require_number
 from debias_solvers.errors import DataError, ModelError
 
 if TYPE_CHECKING:
+    from debias_opt.influence.averaged import AveragedFit
     from debias_solvers.adapters.loss.model import LossModel
 
 
@@ -51,6 +54,7 @@ class SampleAverage(Procedure):
         counts: Any = None,
         penalty: bool | None = None,
     ) -> None:
+        from debias_solvers.adapters.loss.echoes import find_echoes
         from debias_solvers.adapters.loss.structure import find_owners
 
         started = time.perf_counter()
@@ -61,19 +65,38 @@ class SampleAverage(Procedure):
             )
         read = reader_for(model).read(model, loss, counts)
         self._owners = find_owners(read)
-        self._model, self._notes = _counted(read, penalty)
+        echoes = find_echoes(read, self._owners)
+        self._model, self._notes = _counted(echoes.model, penalty)
+        self._sample_rows = echoes.sample_rows
         if score is not None:
             scores = read_score(model, score, read.samples)
-            self._model = replace(read, score=lambda x: scores(read.binding.values(x)))
+            self._model = replace(echoes.model, score=lambda x: scores(read.binding.values(x)))
             self._notes = ()
+        if echoes.model is not read:
+            self._notes += ("The objective's term in the samples' mean counts as part of loss.",)
+        if len(echoes.mean_rows):
+            self._notes += (
+                "A constraint holds the samples' mean. It is taken as exact, so the decision may "
+                "break it on new data.",
+            )
         self.seconds = time.perf_counter() - started
 
     def fit(self) -> Fit:
         fit = self._fit()
+        form, rows = self._model.form, self._sample_rows
+        if len(rows):
+            matrix, x = form.rows[rows], fit.solution
+            slack = np.minimum(matrix @ x - form.row_lower[rows], form.row_upper[rows] - matrix @ x)
+            if (slack <= 1e-6 * (abs(matrix) @ abs(x))).any():
+                raise ModelError(
+                    "A constraint is built from the same samples as loss, and it binds, so a "
+                    "sample cannot be left out by its weight alone. Move it into loss as a "
+                    "penalty, such as a multiple of each sample's shortfall."
+                )
         fit.notes = self._notes
         return fit
 
-    def _fit(self) -> Fit:
+    def _fit(self) -> AveragedFit:
         from debias_opt.influence.averaged import AveragedFit
 
         return AveragedFit(self._model, self._owners)
@@ -109,7 +132,7 @@ class DistributionallyRobust(SampleAverage):
     def __repr__(self) -> str:
         return f"DistributionallyRobust(rho={self.rho:.4g})"
 
-    def _fit(self) -> Fit:
+    def _fit(self) -> AveragedFit:
         from debias_opt.influence.robust import RobustFit
 
         if not self.rho:
@@ -190,9 +213,9 @@ def _counted(model: LossModel, penalty: bool | None) -> tuple[LossModel, tuple[s
             "The objective's norm penalty is left out of these figures. If it is a real cost, pass "
             "penalty=False.",
         )
-    if model.certain.matrix.count_nonzero():
+    if model.certain.matrix.count_nonzero() or model.certain.linear[model.variable < 0].any():
         return model, (
-            "The objective's quadratic terms outside loss count as real costs. If they only "
-            "regularise the fit, pass penalty=True.",
+            "The objective's nonlinear terms outside loss count as real costs, known exactly. If "
+            "they only regularise the fit, pass penalty=True.",
         )
     return model, ()

@@ -13,6 +13,7 @@ from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.engines.registry import build_engine
+from debias_solvers.errors import InfeasibleError, ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
@@ -27,13 +28,21 @@ def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
     return build_engine(replace(form, quadratic=matrix if matrix.nnz else None), SolverOptions())
 
 
+def no_recourse() -> ModelError:
+    return ModelError(
+        "A decision fitted without some sample is infeasible for that sample, so its true expected "
+        "cost is not finite. Let each sample's constraints be missed at a price, with a shortfall "
+        "variable in loss."
+    )
+
+
 class Program:
     """The whole model in one engine. A change of the weights is a change of its costs."""
 
     def __init__(self, model: LossModel, owners: Owners, signature: Floats) -> None:
         self.model, self.owners = model, owners
         form, n = model.form, model.samples.size
-        columns, rows, cones = (np.arange(len(o)) for o in (owners.column, owners.row, owners.cone))
+        columns, rows, cones = owners.of(np.ones(n + 1, dtype=bool))
         self._form = restricted(form, columns, rows, cones, np.zeros(form.n_columns))
         self._form = replace(self._form, row_names=form.row_names)
         self._outside = model.certain + model.penalty
@@ -45,16 +54,59 @@ class Program:
         self.solves = 1
         # With more unknowns than samples there are ties that no jitter settles.
         self._warm = (owners.column == SHARED).sum() < n - 1
+        self._unchecked = owners.column == SHARED
 
     def solve(self, weights: Floats) -> Optimum:
         objective = self._objective(weights * self._jitter)
         self.solves += 1
-        if self.model.costs.curved:
-            return engine_for(self._form, objective).solve(objective.linear)
-        if not self._warm:
-            return self.engine.fresh().solve(objective.linear)
+        form = self._form
+        if self.model.costs.curved or form.integer.any() or form.cones or not self._warm:
+            return self._solve_without(weights == 0, objective)
         self.engine.restart(self.optimum)
-        return self.engine.solve(objective.linear)
+        optimum = self.engine.solve(objective.linear)
+        self._require_recourse(optimum, weights == 0, objective)
+        return optimum
+
+    def _solve_without(self, left_out: Bools, objective: Quadratic) -> Optimum:
+        """From cold, and without those samples' constraints. Their own columns stay at zero."""
+        kept, x = np.r_[~left_out, True], np.zeros(self._form.n_columns)
+        columns, rows, cones = self.owners.of(kept)
+        objective = objective.substituted(sp.eye_array(len(x), format="csc")[:, columns], x)
+        engine = engine_for(restricted(self._form, columns, rows, cones, x), objective)
+        optimum = engine.solve(objective.linear)
+        x[columns] = optimum.x
+        return replace(optimum, x=x)
+
+    def _require_recourse(self, at: Optimum, left_out: Bools, objective: Quadratic) -> None:
+        """A warm refit keeps the left-out samples' constraints, which must not hold it back.
+
+        Their duals may also stand in for what every sample implies, as ``0 <= sold <= order`` does
+        for ``order >= 0``. One cold solve tells the two apart.
+        """
+        rows = np.flatnonzero(np.r_[left_out, False][self.owners.row])
+        if not len(rows) or self._always_feasible:
+            return
+        duals = self.engine.sensitivity(at).row_duals[rows]
+        pulled = abs(duals @ self._form.rows[rows]) > 1e-7 * abs(objective.linear).max()
+        pulled &= self._unchecked
+        if pulled.any():
+            self.solves += 1
+            gain = objective.at(at.x) - objective.at(self._solve_without(left_out, objective).x)
+            if gain > 1e-7 * (abs(objective.linear) @ abs(at.x)):
+                raise no_recourse()
+            self._unchecked &= ~pulled
+
+    @cached_property
+    def _always_feasible(self) -> bool:
+        """Whether each sample's row has a column of its own that can grow to meet it."""
+        form = self._form
+        signs = sp.diags_array(1.0 * np.isinf(form.row_upper) - np.isinf(form.row_lower))
+        helps = sp.csr_array(signs @ form.rows)
+        harmed = abs(form.rows).T @ (1.0 * (signs.diagonal() == 0)) > 0
+        free = (self.owners.column != SHARED) & ~harmed
+        rises = free & np.isinf(form.upper) & ((helps < 0).sum(axis=0) == 0)
+        falls = free & np.isinf(form.lower) & ((helps > 0).sum(axis=0) == 0)
+        return bool((abs(helps) @ (1.0 * (rises | falls)))[self.owners.row != SHARED].all())
 
     def gradients(self, at: Optimum, weights: Floats) -> Floats:
         """In a linear program, each sample's subgradient in the shared columns, from the duals."""
@@ -92,11 +144,9 @@ class Recourse:
         if self._bounds_only:
             return self._from_bounds(x)
         model, owners = self._model, self._owners
-        wanted: Bools = np.zeros(model.samples.size + 1, dtype=bool)  # the last place is SHARED's
+        wanted: Bools = np.zeros(model.samples.size + 1, dtype=bool)
         wanted[samples] = True
-        columns, rows, cones = (
-            np.flatnonzero(wanted[owner]) for owner in (owners.column, owners.row, owners.cone)
-        )
+        columns, rows, cones = owners.of(wanted)
         if not len(columns):
             return x
         x = x.copy()
@@ -107,7 +157,10 @@ class Recourse:
             objective = model.costs.total(1.0 * wanted[:-1]).substituted(basis, x)
         form = restricted(model.form, columns, rows, cones, x)
         self.solves += 1
-        x[columns] = engine_for(form, objective).solve(objective.linear).x
+        try:
+            x[columns] = engine_for(form, objective).solve(objective.linear).x
+        except InfeasibleError:
+            raise no_recourse() from None
         return x
 
     @cached_property
@@ -130,5 +183,7 @@ class Recourse:
         lower, upper = form.lower[own], form.upper[own]
         np.maximum.at(lower, self._pivots.indices, ends.min(axis=0))
         np.minimum.at(upper, self._pivots.indices, ends.max(axis=0))
+        if (lower - upper > 1e-6 * (abs(used).max(initial=0) + abs(lower) + abs(upper))).any():
+            raise no_recourse()
         x[own] = np.where(self._price[own] > 0, lower, upper)
         return x

@@ -127,6 +127,7 @@ def _folds(fit: Fit, dealer: Dealer, folds: int, repeats: int, enough: float) ->
         total += costs
         estimates += each
         noise = float(np.std(estimates, ddof=1) / np.sqrt(len(estimates)))
-        if noise < enough * abs(np.mean(estimates)):
+        settled = len(estimates) >= 10 and noise <= 1e-9 * fit.costs.std()
+        if enough and (settled or noise < enough * abs(np.mean(estimates))):
             break
     return Score(total / done, fit.counts, CorrectedFolds(folds, done), noise=noise)

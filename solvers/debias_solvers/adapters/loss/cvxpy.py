@@ -40,8 +40,7 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
     minimised = whole if sense == 1 else -whole
     if not minimised.is_convex():
         raise not_dcp(problem.objective)
-    entries = [] if vector is loss else [snapshot.copy(entry) for entry in loss]
-    objective = Objective(minimised, snapshot.copy(vector), entries)
+    objective = Objective(minimised, snapshot.copy(vector))
 
     variables = problem.variables()
     pieces = _Pieces(objective, samples.size)
@@ -56,16 +55,22 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
     def weights(stand_in: Any) -> Floats:
         return traced.linear[compiled.columns(stand_in)]
 
-    scales = [per_observation(weights(s), observed, samples) for s, _ in objective.terms]
-    n_rest = sum(stand_in.size for stand_in, _ in objective.norms)
-    blocks = [*map(sp.diags_array, scales), sp.csr_array((samples.size, n_rest))]
+    blocks, scales = [], []
+    for each in objective.terms:
+        found, sample = weights(each.stand_in), each.samples
+        if each.whole:
+            scales.append(abs(per_observation(found, observed, samples)).mean())
+        entries = found * observed.sum() / observed[sample], (sample, np.arange(len(sample)))
+        blocks.append(sp.csr_array(entries, shape=(samples.size, len(sample))))
     mix = sp.hstack(blocks, format="csr")
+    scale, start = scales[0] if scales else abs(objective.multiple(mix)), mix.shape[1]
+    mix.resize(samples.size, start + sum(stand_in.size for stand_in, _ in objective.norms))
     costs = pieces.costs(compiled, columns)
     quadratic = traced.quadratic
     certain = Quadratic.zero(len(columns))
     matrix = certain.matrix if quadratic is None else sp.csc_array(quadratic)[:, columns][columns]
     certain = Quadratic(traced.linear[columns], (matrix + matrix.T) / 2, traced.constant)
-    penalty, start = Quadratic.zero(len(columns)), samples.size * len(scales)
+    penalty = Quadratic.zero(len(columns))
     priced = {variables[k].id for k in np.unique(variable[certain.linear != 0]) if k >= 0}
     for stand_in, norm in objective.norms:
         row = np.zeros((1, mix.shape[1]))
@@ -86,7 +91,7 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
         curves=pieces.curves(compiled, columns, mix),
         samples=samples,
         counts=observed,
-        scale=float(abs(scales[0]).mean()),
+        scale=float(scale),
         variable=variable,
         variables=variables,
         binding=compiled.binding,
@@ -118,7 +123,7 @@ class _Pieces:
         self._squares: list[tuple[Any, Any]] = []  # stand-in and base
         self._others: list[tuple[Any, Any, int]] = []  # stand-in, convex atom and its sign
         self._atoms: list[tuple[Any, Any]] = []
-        self._outer = [terms.substitute(term, self._swap) for _, term in objective.terms]
+        self._outer = [terms.substitute(term.expression, self._swap) for term in objective.terms]
         in_loss = list(self._atoms)
         self._outer += [self._swap(norm) for _, norm in objective.norms]
         self._smoother = terms.Smoother()
@@ -151,8 +156,9 @@ class _Pieces:
         ]
 
     def stand_ins(self) -> list[Any]:
-        pairs = *self._objective.terms, *self._objective.norms, *self._atoms
-        return [*(pair[0] for pair in pairs), *(c.stand_in for c in self._smoother.curves)]
+        pairs = *self._objective.norms, *self._atoms
+        marked: list[Any] = [*self._objective.terms, *self._smoother.curves]
+        return [*(pair[0] for pair in pairs), *(each.stand_in for each in marked)]
 
     def costs(self, compiled: Watched, columns: Ints) -> Costs:
         linear, offset = self._resolved(compiled, self._others)

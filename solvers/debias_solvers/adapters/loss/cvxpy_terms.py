@@ -74,6 +74,9 @@ def as_squares(node: Any) -> Any:
     if isinstance(node, cp.quad_over_lin) and node.args[1].is_constant():
         squares = cp.square(node.args[0])
         return cp.sum(squares, axis=node.axis, keepdims=node.keepdims) / node.args[1]
+    if is_square(node) and isinstance(norm := node.args[0], Pnorm) and norm.p == 2:
+        total = cp.sum(cp.square(norm.args[0]), axis=norm.axis, keepdims=norm.keepdims)
+        return cp.reshape(total, node.shape, order="C")
     if isinstance(node, QuadForm) and node.args[0].is_affine():
         matrix = node.args[1].value
         sizes, axes = np.linalg.eigh(matrix.toarray() if sp.issparse(matrix) else matrix)

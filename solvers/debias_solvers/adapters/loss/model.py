@@ -162,7 +162,7 @@ def per_observation(weights: Floats, counts: Ints, samples: Layout) -> Floats:
 
 def not_in_objective() -> ModelError:
     return ModelError(
-        "loss is not a term of this model's objective. Build the objective from the sum or mean "
-        "of that same loss, with one entry for each sample. For a loss that only scores the "
-        "decision, use score=."
+        "loss is not a term of this model's objective. Pass the cost of each sample whose sum or "
+        "mean the objective holds, with counts= if it weights them unequally. For a loss that "
+        "only scores the decision, use score=."
     )

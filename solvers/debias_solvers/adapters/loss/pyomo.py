@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from pyomo.core import Expression, Var
+from pyomo.core import Expression, Reference, Var
 
 from debias_solvers.adapters.convexity import ROUNDING
 from debias_solvers.adapters.loss.curves import Curves, Layer
@@ -20,6 +19,7 @@ from debias_solvers.adapters.loss.model import (
     per_observation,
     read_counts,
 )
+from debias_solvers.adapters.loss.pyomo_objective import spelled_out, without_penalty
 from debias_solvers.adapters.pyomo import assemble, sense_of
 from debias_solvers.adapters.pyomo.components import (
     as_component,
@@ -42,7 +42,7 @@ from debias_solvers.layout import Layout
 def read(model: Any, loss: Any, counts: Any) -> LossModel:
     """Read ``model`` as it is now, and leave it as it was."""
     objective = checked_objective(model)
-    loss = as_component(loss)
+    loss = _as_indexed(loss)
     samples, entries = _entries(model, loss, "loss")
     observed, sense = read_counts(counts, samples), sense_of(objective)
     # While the objective is read, each entry of the loss is a symbol whose coefficient we want.
@@ -62,9 +62,14 @@ def read(model: Any, loss: Any, counts: Any) -> LossModel:
     constraints.read(model)
     symbolic.variables = expander.variables
     terms = split(outside, symbolic, objective)
-    scales = per_observation(sense * terms.offset, observed, samples)
     form, binding = assemble(model, objective, terms, constraints, expander)
-    costs = _costs(polynomials, entries, form.n_columns).mixed(sp.diags_array(scales, format="csr"))
+    costs, weights = _costs(polynomials, entries, form.n_columns), sense * terms.offset
+    matrix = sp.csc_array((form.n_columns,) * 2) if form.quadratic is None else form.quadratic
+    rest = Quadratic(form.linear, matrix, form.constant)
+    if not weights.any():
+        weights, rest = spelled_out(rest, costs, observed / observed.sum())
+    scales = per_observation(weights, observed, samples)
+    costs = costs.mixed(sp.diags_array(scales, format="csr"))
     if (costs.loading.data < 0).any():
         raise ModelError(
             f"{describe(loss)} makes the model non-convex. Each entry must be convex where it is "
@@ -76,16 +81,7 @@ def read(model: Any, loss: Any, counts: Any) -> LossModel:
     variable = np.array(
         [place.get(id(v.parent_component()), -1) for v in expander.variables], dtype=int
     )
-    penalty = Quadratic.zero(form.n_columns)
-    certain = replace(penalty, linear=form.linear, constant=form.constant)
-    if form.quadratic is not None:
-        # A ridge is one multiple of the squares of variables that have no price of their own.
-        diagonal = form.quadratic.diagonal()
-        sizes = diagonal[diagonal != 0]
-        if len(sizes) == form.quadratic.nnz and not (np.ptp(sizes) or form.linear @ diagonal):
-            penalty = replace(penalty, matrix=form.quadratic)
-        else:
-            certain = replace(certain, matrix=form.quadratic)
+    certain, penalty = without_penalty(rest, form)
     size = len(costs.shift)
     layers = (Layer("power", 2, np.arange(size)),)
     feed = sp.csr_array((size, size))
@@ -110,7 +106,7 @@ def read_score(
     model: Any, score: Any, samples: Layout | None
 ) -> Callable[[Mapping[Any, Any]], Floats]:
     """A function from the variables' values to the entries of a score, in ``samples``' order."""
-    layout, entries = _entries(model, as_component(score), "score")
+    layout, entries = _entries(model, _as_indexed(score), "score")
     if samples is not None:
         labelled = dict(zip(layout.labels or (), range(layout.size), strict=True))
         entries = [entries[int(k)] for k in samples.flatten(labelled, "score")]
@@ -124,6 +120,15 @@ def read_score(
     return lambda values: costs.at(
         np.concatenate([np.zeros(0), *(np.ravel(values[owner]) for owner in owners)])[chosen]
     )
+
+
+def _as_indexed(thing: Any) -> Any:
+    """A list or a dict of single Expressions or Vars, or a slice, as one indexed component."""
+    items = thing.values() if isinstance(thing, dict) else thing if isinstance(thing, list) else ()
+    kinds = {getattr(item, "ctype", None) for item in items}
+    if kinds in ({Expression}, {Var}) and not any(item.is_indexed() for item in items):
+        return Reference(thing)
+    return as_component(thing)
 
 
 def _components(entries: Sequence[Any]) -> list[Any]:
@@ -144,7 +149,8 @@ def _entries(model: Any, thing: Any, what: str) -> tuple[Layout, list[Any]]:
     if getattr(thing, "ctype", None) not in (Expression, Var):
         raise ModelError(
             f"{what} must be a Pyomo Expression or Var that is indexed by sample, but is a "
-            f"{type(thing).__name__}. Declare it as Expression(model.samples, rule=...)."
+            f"{type(thing).__name__}. Declare it as Expression(model.samples, rule=...), or pass "
+            "a slice of blocks, such as model.scenario[:].cost."
         )
     layout = layout_of(thing)
     entries = entries_of(thing, layout)

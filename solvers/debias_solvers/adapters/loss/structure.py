@@ -23,6 +23,11 @@ class Owners:
     row: Ints
     cone: Ints
 
+    def of(self, chosen: Bools) -> tuple[Ints, Ints, Ints]:
+        """The columns, rows and cones of the chosen samples. The last flag is for ``SHARED``."""
+        columns, rows, cones = (chosen[owner] for owner in (self.column, self.row, self.cone))
+        return np.flatnonzero(columns), np.flatnonzero(rows), np.flatnonzero(cones)
+
 
 def find_owners(model: LossModel) -> Owners:
     """Spread outward from each sample's cost. What one sample alone reaches is its own."""
