@@ -80,7 +80,7 @@ def test_constraints_on_the_samples():
     )
     limit = least(risk, TAIL).solve() + 0.01
     for problem, loss in [
-        (least(cp.mean(square), [residual <= 1]), square),
+        (least(cp.mean(square), [FEATURES @ x <= 0.1]), square),
         (least(-cp.mean(gain), [*TAIL, risk <= limit]), gain),
     ]:
         with pytest.raises(ModelError, match="built from the same samples"):
