@@ -9,6 +9,7 @@ from contextvars import ContextVar
 
 # Set by a pool in each of its threads, since Ctrl-C reaches only the main one.
 stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+_holding: ContextVar[bool] = ContextVar("holding", default=False)
 
 
 def cancelled() -> bool:
@@ -21,16 +22,21 @@ def interruptible() -> Iterator[None]:
     """Run a solver whose callback polls ``cancelled``, and raise once it has returned.
 
     Ctrl-C is held back meanwhile, because HiGHS swallows an exception raised in a callback.
+    Around many short runs, one outer use saves each of them the change of handlers.
     """
     in_main = threading.current_thread() is threading.main_thread()
+    if in_main and _holding.get():
+        yield
+        return
     if in_main and callable(signal.getsignal(signal.SIGINT)):
         pressed = threading.Event()
-        token = stop.set(pressed)
+        token, held = stop.set(pressed), _holding.set(True)
         handler = signal.signal(signal.SIGINT, lambda *_: pressed.set())
         try:
             yield
         finally:
             stop.reset(token)
+            _holding.reset(held)
             signal.signal(signal.SIGINT, handler)
             if pressed.is_set():
                 signal.raise_signal(signal.SIGINT)

@@ -120,6 +120,12 @@ def mixed_integer(rng):
     return replace(form, integer=rng.random(form.n_columns) < 0.6)
 
 
+def integer(rng):
+    form = (general if rng.random() < 0.5 else exposed)(rng)
+    lower, upper = np.clip([form.lower, form.upper], -6, 6)
+    return replace(form, lower=lower, upper=upper, integer=np.ones(form.n_columns, bool))
+
+
 def risk(rng):
     form = (top_k if rng.random() < 0.5 else general)(rng)
     factors = rng.normal(size=(2, form.n_columns)) * rng.integers(2)
@@ -166,6 +172,6 @@ def draw_costs(family, form, rng, tied=False):
 
 LINEAR = (
     *(grid, roads, flow, assignment, matching, transport, box, top_k, few_rows, groups),
-    *(path_with_budget, general, exposed, knapsack, facility, mixed_integer),
+    *(path_with_budget, general, exposed, knapsack, facility, mixed_integer, integer),
 )
 CURVED = (risk, variance_cap)

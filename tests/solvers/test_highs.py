@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from benchmarks import models
 from debias_solvers import InfeasibleError, ModelError, SolveError, SolverOptions, UnboundedError
 from debias_solvers.engines.base import Engine
-from debias_solvers.engines.highs import lp, tree
+from debias_solvers.engines.highs import enumeration, lp, tree
 from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.engines.registry import build_engine
 from tests.solvers.forms import cold_solve, make_form, market_split
@@ -25,9 +25,11 @@ def engine_for(form, **options):
     return build_engine(form, SolverOptions(**options), "highs")
 
 
-@pytest.fixture(params=["tree", "branch and cut"])
+@pytest.fixture(params=["enumeration", "tree", "branch and cut"])
 def either_search(request, monkeypatch):
-    """Small integer models never outgrow the short tree, so take it away too."""
+    """Small integer models never outgrow our own searches, so take those away too."""
+    if request.param != "enumeration":
+        monkeypatch.setattr(enumeration, "MOST_ROWS", -1)
     if request.param == "branch and cut":
         monkeypatch.setattr(tree, "NODES", 0)
 
@@ -258,6 +260,47 @@ def test_binary_probes_equal_enumeration_in_fewer_solves(seed):
     assert engine.solves <= 13
 
 
+@pytest.mark.parametrize("rounds", [enumeration.ROUNDS, ((2, 3, 0.0), (6, 9, 0.0))])
+def test_an_enumeration_proves_only_optima_whatever_its_prices(rounds, monkeypatch):
+    monkeypatch.setattr(enumeration, "ROUNDS", rounds)
+    rng, proofs = np.random.default_rng(0), []
+    for _ in range(300):
+        m, n = rng.integers(1, 4), rng.integers(1, 6)
+        lower, rows = rng.integers(-2, 2, n), rng.integers(-4, 8, (m, n)) * rng.choice([1, 0.1])
+        upper = lower + rng.choice([0, 1, 1, 2, 5], n)
+        at = rows @ rng.integers(lower, upper + 1)
+        low, high = at + [[-1], [1]] * rng.choice([0, 1.5, np.inf], (2, m))
+        form = make_form(rows, low, high, lower, upper, integer=True)
+        points = np.array(list(itertools.product(*map(range, lower, upper + 1))), float)
+        points = points[((points @ rows.T > low - 1e-9) & (points @ rows.T < high + 1e-9)).all(1)]
+        costs, known = rng.normal(size=n).round(rng.integers(3)), rng.choice(points)
+        search = enumeration.Enumeration(form, np.ones(m)).search
+        x, proven = search(costs, rng.normal(size=m), known if rng.random() < 0.5 else None, True)
+        assert x is None or (points == x).all(axis=1).any()
+        assert not proven or costs @ x == pytest.approx((points @ costs).min())
+        proofs.append(proven)
+    assert all(proofs) if len(rounds) > 2 else 0.3 < np.mean(proofs) < 1
+
+
+@pytest.mark.parametrize("size", [(1, 300), (3, 40), (10, 20)])
+def test_knapsacks_are_solved_without_branch_and_cut(size):
+    model = models.knapsack(*size)
+    engine = engine_for(model.form)
+    for costs in np.random.default_rng(0).normal(model.costs, model.stderr, (3, size[1])):
+        assert np.allclose(engine.solve(costs).x, cold_solve(model.form, costs))
+    assert "session" not in vars(engine)
+
+
+def test_branch_and_cut_settles_ties_the_same_way_each_time():
+    """HiGHS would race two workers, and differ now and then."""
+    model = models.knapsack(2, 15)
+    engine = engine_for(model.form)
+    for costs in np.random.default_rng(0).normal(model.costs, model.stderr, (2, 15)).round():
+        found = {engine._branch_and_cut(costs, None, {}).tobytes() for _ in range(5)}
+        assert len(found) == 1
+    assert engine.session.highs.getOptionValue("parallel")[1] == "off"
+
+
 def test_facility_probes_equal_single_solves():
     model = models.facility_location(4, 8)
     engine, index = engine_for(model.form), np.tile(np.arange(32), 2)
@@ -268,6 +311,7 @@ def test_facility_probes_equal_single_solves():
     assert np.allclose(answers, Engine.probe(engine.fresh(), at, index, values), atol=1e-7)
 
 
+@pytest.mark.usefixtures("either_search")
 @pytest.mark.parametrize(
     "model", [models.assignment(25), models.random_lp(150, 80), models.knapsack(3, 25)]
 )

@@ -50,8 +50,9 @@ def assert_no_worker_is_left():
 def test_threads_and_processes_give_the_same_answers_and_count(model):
     alone = draws(model, Workers(1))
     assert alone[1] == 1 + 6 * 3
-    for n_jobs in (None, 2, -1, np.int64(3)):
-        assert draws(model, Workers(n_jobs)) == alone
+    with joblib.parallel_config("threading"):
+        for n_jobs in (None, 2, -1, np.int64(3)):
+            assert draws(model, Workers(n_jobs)) == alone
     with joblib.parallel_config("loky"):
         assert draws(model, Workers(2)) == alone
 
@@ -105,6 +106,7 @@ def test_a_fault_stops_solves_that_run_in_other_threads(fault, n_jobs, monkeypat
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
     form, solving, ended = market_split(), threading.Event(), threading.Event()
     engine = build_engine(form, SolverOptions(time_limit=0.1 if fault is SolveError else FOREVER))
+    engine.releases_gil = True
     start = Optimum(*[np.zeros(form.n_costs)] * 3)
     monkeypatch.setattr(type(engine), "restart", lambda *_: None)
 

@@ -12,14 +12,13 @@ import numpy as np
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum, Sensitivity, Steps
 from debias_solvers.engines.highs.diagnosis import diagnose
-from debias_solvers.engines.highs.session import Basis, Session, Status
+from debias_solvers.engines.highs.session import THREADED_ENTRIES, Basis, Session, Status
 from debias_solvers.engines.highs.tableau import Tableau
 from debias_solvers.engines.highs.tidy import tidied
 from debias_solvers.engines.presolve import presolve
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
-THREADED_ENTRIES = 2000  # with fewer, a warm solve is mostly Python
 TABLEAU_ENTRIES = 25_000_000  # 200 MB
 PRIMAL = 4  # HiGHS's ``simplex_strategy``
 WIDE = 3  # columns to a row, past which the dual simplex is the faster after a change of costs

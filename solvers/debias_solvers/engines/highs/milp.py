@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from debias_solvers.arrays import Bools, Floats, Ints
+from debias_solvers.cancel import interruptible
 from debias_solvers.engines.base import Engine, Optimum, Steps
 from debias_solvers.engines.highs.diagnosis import diagnose
-from debias_solvers.engines.highs.session import Basis, Session, Status
+from debias_solvers.engines.highs.enumeration import Enumeration
+from debias_solvers.engines.highs.session import THREADED_ENTRIES, Basis, Session, Status
 from debias_solvers.engines.highs.tidy import tidied
 from debias_solvers.engines.highs.tree import Tree, cutoff_below
 from debias_solvers.errors import SolveError, UnboundedError
@@ -33,18 +35,20 @@ PROVING: dict[str, Any] = {
 
 class _Start(NamedTuple):
     root: Basis | None
-    stalled: bool
+    credit: dict[str, int]
 
 
 class HighsMILP(Engine):
     name = "highs-milp"
-    releases_gil = True
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
+        self.releases_gil = form.rows.nnz >= THREADED_ENTRIES
         self.probe_chunks = min(2 + form.n_costs // 100, 32)  # large parts make large groups
         self.tidy = tidied(form)
         self.pool: deque[Floats] = deque(maxlen=POOL)
+        # A search of our own gains a credit with each proof and loses one with each failure.
+        self.credit = {"enumeration": 1, "tree": 1}
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
@@ -58,25 +62,47 @@ class HighsMILP(Engine):
     def tree(self) -> Tree:
         return Tree(self.tidy, self.options)
 
+    @cached_property
+    def enumeration(self) -> Enumeration | None:
+        return Enumeration.of(self.tidy, self.tree.session.row_scale)
+
     def restart(self, start: Optimum) -> None:
         self.pool = deque([start.x], POOL)
-        self.tree.restart(*start.state)
+        self.credit = dict(start.state.credit)
+        self.tree.session.reset(start.state.root)
 
     def solve(self, costs: Floats) -> Optimum:
-        column_costs, tree = self.form.column_costs(costs), self.tree
+        column_costs = self.form.column_costs(costs)
         self.solves += 1
         best = min(self.pool, key=column_costs.dot, default=None)
         warm, proven, root = best is not None, False, None
-        if not tree.stalled:
-            relaxed = tree.relax(column_costs)
-            root = None if relaxed is None else tree.session.basis(relaxed)
-            best, proven = tree.search(column_costs, best)
+        if any(self.credit.values()):
+            with interruptible():
+                best, proven, root = self._own_search(column_costs, best)
         x = self._rounded(best) if proven and best is not None else None
         if x is None:
+            self.releases_gil = True
             x = self._branch_and_cut(column_costs, best, PROVING if warm else {})
-        if not any(x is known or np.array_equal(x, known) for known in self.pool):
+        if not any(x.tobytes() == known.tobytes() for known in self.pool):
             self.pool.append(x)
-        return Optimum(costs.copy(), x, self.form.exposure_at(x), _Start(root, tree.stalled))
+        return Optimum(costs.copy(), x, self.form.exposure_at(x), _Start(root, dict(self.credit)))
+
+    def _own_search(
+        self, column_costs: Floats, best: Floats | None
+    ) -> tuple[Floats | None, bool, Basis | None]:
+        """The best solution known, whether it is proven, and the basis of the relaxation."""
+        tree, proven = self.tree, False
+        relaxed = tree.relax(column_costs)
+        root = None if relaxed is None else tree.session.basis(relaxed)
+        if self.credit["enumeration"]:
+            if root is not None and self.enumeration:
+                duals, patient = tree.session.duals()[0], self.credit["enumeration"] > 1
+                best, proven = self.enumeration.search(column_costs, duals, best, patient)
+            self.credit["enumeration"] += 1 if proven else -1
+        if self.credit["tree"] and not proven:
+            best, proven = tree.search(column_costs, best)
+            self.credit["tree"] += 1 if proven else -1
+        return best, proven, root
 
     def _branch_and_cut(
         self, column_costs: Floats, incumbent: Floats | None, settings: dict[str, Any]

@@ -40,6 +40,7 @@ RETRIES: tuple[dict[str, Any], ...] = (
 )
 # Branch and bound takes objectives within 1e-6 for equal, so its costs are made large.
 INTEGER_COST_SIZE = 1024.0
+THREADED_ENTRIES = 2000  # with fewer, a warm solve is mostly Python
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from debias_solvers.arrays import Floats
-from debias_solvers.engines.highs.session import Basis, Session, Status
+from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
@@ -20,17 +20,10 @@ TIE = 1e-10  # relative difference between objectives
 
 
 class Tree:
-    """``stalled`` is set once a search runs out of nodes, since the next would too."""
-
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         self.session = Session(replace(form, integer=np.zeros_like(form.integer)), options)
         self.integer = np.flatnonzero(form.integer)
         self.bounds = np.array([form.lower, form.upper])[:, self.integer]
-        self.stalled = False
-
-    def restart(self, root: Basis | None, stalled: bool) -> None:
-        self.session.reset(root)
-        self.stalled = stalled
 
     def relax(self, column_costs: Floats) -> Floats | None:
         """An optimum of the relaxation, if it has one."""
@@ -39,32 +32,33 @@ class Tree:
         return self.session.columns() if self.session.attempt() == Status.kOptimal else None
 
     def search(self, column_costs: Floats, best: Floats | None) -> tuple[Floats | None, bool]:
-        """The best solution known after the search, and whether it is proven optimal."""
-        session, pending = self.session, [self.bounds]
-        session.set_costs(column_costs)
+        """After ``relax``: the best solution known, and whether it is proven optimal."""
+        session, pending = self.session, [(self.bounds, -np.inf)]
         cutoff = np.inf if best is None else cutoff_below(column_costs, best)
-        for _ in range(NODES):
-            bounds = pending.pop()
-            session.set_bounds(self.integer, *bounds)
-            status = session.attempt()
+        weight = np.abs(column_costs[self.integer]) + 1e-3 * session.cost_unit
+        for node in range(NODES):
+            bounds = pending.pop()[0]
+            if node:
+                session.set_bounds(self.integer, *bounds)
+            status = session.attempt() if node else session.highs.getModelStatus()
             if status not in (Status.kOptimal, Status.kInfeasible):
                 break
-            if status == Status.kOptimal and session.objective() < cutoff:
+            if status == Status.kOptimal and (value := session.objective()) < cutoff:
                 x = session.columns()
-                values = np.clip(x[self.integer], *bounds)
-                distance = np.abs(values - np.round(values))
+                values = x[self.integer].clip(*bounds)
+                distance = np.abs(values - values.round())
                 if distance.max() <= WHOLE:
                     best, cutoff = x, cutoff_below(column_costs, x)
+                    pending = [(box, bound) for box, bound in pending if bound < cutoff]
                 else:
                     # Settle the dearest doubts first, and dive toward the nearer integer.
-                    weight = np.abs(column_costs[self.integer]) + 1e-3 * session.cost_unit
-                    k = np.argmax(np.where(distance > WHOLE, distance * weight, -1))
+                    k = np.where(distance > WHOLE, distance * weight, -1).argmax()
                     down, up = bounds.copy(), bounds.copy()
                     down[1, k], up[0, k] = np.floor(values[k]), np.ceil(values[k])
-                    pending += [down, up] if values[k] % 1 > 0.5 else [up, down]
+                    children = (down, up) if values[k] % 1 > 0.5 else (up, down)
+                    pending += [(child, value) for child in children]
             if not pending:
                 return best, best is not None
-        self.stalled = True
         return best, False
 
 
