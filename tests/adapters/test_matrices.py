@@ -147,6 +147,7 @@ def written(folder, name, content):
         ("CAPITALS é.MPS", MPS),
         ("packed.mps.gz", gzip.compress(MPS.encode(), mtime=0)),
         ("windows.lp", "\ufeff" + LP.replace("\n", "\r\n")),
+        ("pasted.lp", LP.replace("50 tables", "50\xa0tables")),
         ("mac.mps", MPS.replace("\n", "\r")),
         ("latin1.mps", MPS.replace("spare", "späre").encode("latin1")),
         ("one_line_sense.mps", MPS.replace(SENSE, "OBJSENSE MAXIMIZE\n")),

@@ -82,7 +82,7 @@ def test_objectives(term, message):
         (lambda m: m.value.expr >= 1, "also stands in Constraint 'bad'"),
         (lambda m: pyo.exp(m.x[0]) <= 2, r"'bad' has the nonlinear term exp.*solver="),
         (lambda m: m.x[0] ** 2 == 0.5, "'bad' is nonlinear and not convex"),
-        (lambda m: m.x[0] ** 2 >= 0.5, "not convex"),
+        (lambda m: m.y**2 >= 0.5, "not convex"),
         (lambda m: m.x[0] * m.x[1] <= 0.5, "not convex"),
         (lambda m: m.x[0] <= m.unset, "'unset' in Constraint 'bad' has no value"),
         (lambda m: m.x[0] <= m.text, "'bad' holds something that is not a real number"),

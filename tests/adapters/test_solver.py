@@ -1,5 +1,7 @@
 """PluginSolver and Solution, used alone."""
 
+import contextlib
+import itertools
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +11,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from debias_solvers import DataError, ModelError, SolverOptions, plugin_solver, polyhedron
+from debias_solvers import (
+    DataError,
+    DebiasError,
+    ModelError,
+    SolverOptions,
+    from_function,
+    plugin_solver,
+    polyhedron,
+    read_model,
+)
 from debias_solvers.cancel import cancelled, interruptible
+from tests.data.test_refusals import ODDITIES
 
 WEIGHTS = np.array([2.0, 1.0, 4.0])
 VALUES = np.array([6.0, 2.0, 4.0])  # 3, 2 and 1 for each unit of weight
@@ -104,6 +116,23 @@ def test_bad_costs_are_refused(costs, message):
 def test_bad_options_are_refused(options):
     with pytest.raises(DataError, match=r"time_limit|gap"):
         polyhedron(WEIGHTS, 1, solver_options=options)
+
+
+def test_no_other_error_is_reachable_through_a_solver():
+    solver = polyhedron(np.ones((1, 3)), [2])
+    solution = solver.solve([-1, -2, -3])
+    calls = [
+        *(solver.solve, solver.probe, solution.dual, solution.values.__getitem__),
+        *(plugin_solver, read_model, SolverOptions),
+        lambda junk: list(solver.solve_batch(junk)),
+        lambda junk: plugin_solver(solver, engine=junk),
+        lambda junk: polyhedron(junk, 1),
+        lambda junk: from_function(len, junk),
+        lambda junk: from_function(lambda costs: junk, 3).solve(1),
+    ]
+    for call, junk in itertools.product(calls, ODDITIES):
+        with contextlib.suppress(DebiasError):
+            call(junk)
 
 
 def test_a_solver_passes_through_or_is_reconfigured():

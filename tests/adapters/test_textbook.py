@@ -116,6 +116,21 @@ def test_each_library_gives_its_own_optimum_and_both_one_estimate(write):
     assert other.in_sample == approx(own_solve(model), abs=1e-5)
 
 
+def test_a_norm_written_as_a_bound_on_its_square():
+    x = cp.Variable(N, nonneg=True)
+    spread = cp.norm(cp.hstack([COST @ x, 3]))
+    expected = cp.Problem(cp.Maximize(COST[0] @ x - spread / 2), [sum(x) == 1]).solve(cp.CLARABEL)
+    model, y, add = pyomo_model(CITIES, bounds=(0, None))
+    model.t = pyo.Var(within=pyo.NonNegativeReals)
+    model.utility = pyo.Objective(expr=pyo.sum_product(COST[0], y) - model.t, sense=pyo.maximize)
+    add(pyo.summation(y) == 1)
+    add(4 * model.t**2 >= 9 + sum(pyo.sum_product(row, y) ** 2 for row in COST))
+    assert dbo.plugin_solver(model, y).solve().objective == approx(expected, abs=1e-5)
+    model.t.domain = pyo.Reals
+    with pytest.raises(dbo.ModelError, match=r"not convex.*non-negative t"):
+        dbo.plugin_solver(model, y)
+
+
 def scalar_assignment(cost):
     x = {arc: cp.Variable(boolean=True) for arc in ARCS}
     rows = [sum(x[i, j] for j in CITIES) == 1 for i in CITIES]

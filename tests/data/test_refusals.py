@@ -1,6 +1,7 @@
 """Bad data are refused with their labels and the fix."""
 
 import contextlib
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -128,6 +129,7 @@ ODDITIES = [
     *(np.ones((3, 3)), np.ones((0, 3)), np.ones((3, 0)), np.array(1.0), np.zeros(3, "i4,i4")),
     *(np.zeros(3, "M8[ns]"), sparse.eye_array(3), sparse.coo_array(np.ones(3)), range(3)),
     *(object(), len, np.ndarray, dict, {1, 2}, b"abc", 10**400, pd.NA, pd.NaT, 1j, ABC),
+    *(np.timedelta64(1, "D"), Decimal("sNaN"), 2**63, sparse.csr_array, pd.DataFrame),
 ]
 KEYS = st.sampled_from([*"abc", 0, 1, 2, None, (), (0, 1), *PLANTS, np.nan])
 JUNK = st.recursive(

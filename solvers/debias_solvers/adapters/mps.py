@@ -106,7 +106,7 @@ def _text(path: Any) -> tuple[str, str]:
         raise ModelError(f"Cannot open {path}: {error}. Check the path and the file.") from None
     if "\0" in text:
         raise ModelError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8 text.")
-    return suffix, text
+    return suffix, text.replace("\xa0", " ")  # or a coefficient would become part of a name
 
 
 def _choose(names: tuple[str, ...], costs: Floats, uncertain: Any) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 from pyomo.core import Constraint
 from scipy import sparse
 
-from debias_solvers.adapters.pyomo.columns import limits
+from debias_solvers.adapters.pyomo.columns import limits, read_columns
 from debias_solvers.adapters.pyomo.components import describe
 from debias_solvers.adapters.pyomo.expander import Expander
 from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial, cost_symbol
@@ -91,9 +91,12 @@ class Constraints:
         if np.isfinite(lower) or np.isfinite(upper):
             side, bound = (1, upper) if np.isfinite(upper) else (-1, lower)
             self.shorten_squares(body, side)
-            self.conic.append((owner, as_cone(body, side, bound, owner)))
+            self.conic.append((owner, as_cone(body, side, bound, owner, self._lower_bound)))
         else:
             self._end_row(owner, None, None)
+
+    def _lower_bound(self, column: int) -> float:
+        return float(read_columns(self._expander, [self._expander.variables[column]])[0][0])
 
     def _gather(self) -> None:
         owners, constants = self._owners, np.array(self._constants, dtype=float)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -58,8 +59,10 @@ class SecondOrderCone:
     slopes: Floats
 
 
-def as_cone(body: Polynomial, side: int, bound: float, owner: Any) -> SecondOrderCone:
-    """The cone of ``side * body <= side * bound``, over the columns that it uses."""
+def as_cone(
+    body: Polynomial, side: int, bound: float, owner: Any, lower: Callable[[int], float]
+) -> SecondOrderCone:
+    """The cone of ``side * body <= side * bound``. ``lower`` gives a column's lower bound."""
     low, high, weights = quadratic_terms(body, owner)
     symbols = np.array(body.symbols, dtype=np.int64)
     low, high = np.r_[low, np.full(len(symbols) + 1, ONE)], np.r_[high, symbols, ONE]
@@ -70,11 +73,18 @@ def as_cone(body: Polynomial, side: int, bound: float, owner: Any) -> SecondOrde
     # In (1, x) the constraint reads x'Qx + a'x <= b.
     whole = hessian(local[: len(low)], local[len(low) :], weights, len(used))
     q, a, b = whole[1:, 1:] / 2, whole[[0], 1:], -whole[0, 0] / 2
-    factor = square_root(q)
+    # x'Qx <= t^2 is convex too, where t >= 0.
+    t = np.flatnonzero(q.diagonal() < 0)
+    is_norm = len(t) == 1 == q[:, t].nnz and not a.nnz and b <= 0 and lower(used[1 + t[0]]) >= 0
+    radius = sparse.diags_array(np.minimum(q.diagonal(), 0) * -float(is_norm), format="csr")
+    factor = square_root(q + radius)
     if factor is None:
         raise not_convex(owner)
     rest = np.zeros(factor.shape[0])
-    if not a.nnz and b > 0:
+    if is_norm:
+        # |(sqrt(-b), Fx)| <= t. The constraint's dual would depend on the value of t.
+        top, offset, slopes = sparse.vstack([radius[t].sqrt(), a]), [0.0, (-b) ** 0.5], [np.nan]
+    elif not a.nnz and b > 0:
         # |Fx| <= sqrt(b)
         top, offset, slopes = a, [b**0.5], [0.5 / b**0.5]
     else:

@@ -49,7 +49,8 @@ def not_convex(owner: Any) -> ModelError:
     return ModelError(
         f"{describe(owner)} is nonlinear and not convex. Quadratic terms must be convex when "
         "minimised or bounded above, concave when maximised or bounded below, and stand in no "
-        "equality. Check their signs and that a covariance is positive semidefinite, or "
+        "equality; a bound t**2 needs a non-negative t. Check their signs and that a covariance is "
+        "positive semidefinite, or "
         f"{OWN_SOLVER}."
     )
 
