@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -127,7 +128,7 @@ def stein_select(
 def offered_policies(policies: Policies) -> list[Policy | PolicyClass]:
     if policies is None:
         return [DefaultClass()]
-    offered = list(policies) if isinstance(policies, Iterable) else [policies]
+    offered = list(islice(policies, MAX_CANDIDATES + 1)) if np.iterable(policies) else [policies]
     if not offered or not all(isinstance(item, Policy | PolicyClass) for item in offered):
         raise DataError(
             "policies must be a list of policies, such as [SAA(), Shrink(1.0)], or a class, such "
@@ -135,7 +136,7 @@ def offered_policies(policies: Policies) -> list[Policy | PolicyClass]:
         )
     if len(offered) > MAX_CANDIDATES:
         raise SizeError(
-            f"{len(offered):,} policies pass the limit of {MAX_CANDIDATES:,}. Offer a coarser "
+            f"The policies pass the limit of {MAX_CANDIDATES:,}. Offer a coarser "
             "grid, or let MixedEffects search."
         )
     return offered

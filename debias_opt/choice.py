@@ -10,7 +10,7 @@ from debias_solvers.arrays import Floats, Ints
 
 _TRIALS = 2_000
 # Both are tuned on the accuracy study, whose mean regret is flat near them.
-_DOUBT = 1.5  # the mean squared surprise, in standard errors, up to which the anchors decide alone
+_DOUBT = 3.0  # standard deviations of the scores' surprise, up to which the anchors decide alone
 _CAUTION = 0.25  # standard errors by which a candidate must beat the plain solution
 
 
@@ -51,17 +51,22 @@ class Contest:
     def _blend(self, values: Floats) -> tuple[Floats, Floats]:
         """James-Stein: trust the scores as far as they differ from the anchors beyond chance."""
         best = int(np.argmin(self.anchors))
-        spread = _difference_variances(self.covariance, best)
-        distinct = spread > 1e-10 * self.covariance.diagonal().max()
+        against = np.eye(len(self.anchors))
+        against[:, best] -= 1
+        errors = against @ self.covariance @ against.T
+        distinct = errors.diagonal() > 1e-10 * self.covariance.diagonal().max()
         if not distinct.any():
             return values, np.ones(values.shape)
         gaps = values - self.anchors
         gaps -= gaps[:, [best]]
-        squares = gaps**2 / np.where(distinct, spread, np.inf)
-        # One candidate may know something that the forecast does not, such as a good target.
-        alone = squares / (2 + 2 * np.log(len(spread)))
-        surprise = np.maximum(squares[:, distinct].mean(axis=1, keepdims=True), alone)
-        trust = 1 - _DOUBT / np.maximum(surprise, _DOUBT)
+        stderr = np.sqrt(np.where(distinct, errors.diagonal(), np.inf))
+        squares = (gaps / stderr) ** 2
+        # Similar candidates err alike, and so count as fewer.
+        count = distinct.sum() ** 2 / np.sum((errors / np.outer(stderr, stderr)) ** 2)
+        together = squares[:, distinct].mean(axis=1, keepdims=True) / _chance(count)
+        # One candidate may be good in a way that the forecast cannot see.
+        alone = squares / (_chance(1) + 2 * np.log(count))
+        trust = 1 - 1 / np.maximum(np.maximum(together, alone), 1)
         return self.anchors + gaps * trust, trust
 
     def _winners(self, values: Floats) -> Ints:
@@ -77,6 +82,11 @@ def first_least(rows: Floats, values: Floats) -> Ints:
     """In each row, the first entry that is least up to the rounding error of ``values``."""
     tie = 1e-12 * np.abs(values).max()
     return np.asarray(np.argmax(rows <= rows.min(axis=1, keepdims=True) + tie, axis=1))
+
+
+def _chance(count: float) -> float:
+    """How large the mean of ``count`` squared standard normals may be by chance."""
+    return float(1 + _DOUBT * np.sqrt(2 / count))
 
 
 def _difference_variances(covariance: Floats, other: int) -> Floats:

@@ -8,24 +8,25 @@ from numbers import Integral, Real
 from typing import Any
 
 from debias_solvers.errors import DataError
+from debias_solvers.numeric import as_number
 
 
 def require_number(
     value: Any, name: str, *, least: float = -math.inf, strict: bool = False, finite: bool = True
 ) -> None:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if (number > least or (number == least and not strict)) and (abs(number) < 1e100 or not finite):
+    number = as_number(value)
+    if (number > least or (number == least and not strict)) and (
+        number == 0 or 1e-60 < abs(number) < 1e100 or (number == math.inf and not finite)
+    ):
         return
+    if 0 < abs(number) < math.inf and number > least:
+        raise DataError(f"{name} is {number:g}. Change its unit, to lie between 1e-60 and 1e100.")
     bound = "" if least == -math.inf else f" {'above' if strict else 'of at least'} {least:g}"
     raise DataError(f"{name} must be a{' finite' * finite} number{bound}, but is {value!r}.")
 
 
 def require_whole(value: Any, name: str, least: int, most: float = math.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
+    if not isinstance(value, Integral) or not least <= as_number(value) <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise DataError(f"{name} must be a whole number {span}, but is {value!r}.")
 
@@ -47,7 +48,7 @@ def _brief(value: Any) -> str:
     if isinstance(value, bool | str):
         return repr(value)
     if isinstance(value, Real):
-        return f"{float(value):.4g}"
+        return f"{as_number(value):.4g}"
     if isinstance(value, tuple) and len(value) <= 4:
         return f"({', '.join(map(_brief, value))}{',' * (len(value) == 1)})"
     return value.__name__ if callable(value) and hasattr(value, "__name__") else "..."

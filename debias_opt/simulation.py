@@ -141,7 +141,10 @@ def simulate(
 
 
 def _drawn(draw: Callable[[np.random.Generator], Any], rng: np.random.Generator) -> Any:
-    data = draw(rng)
+    try:
+        data = draw(rng)
+    except Exception as error:
+        raise DataError(f"draw failed with {error!r}. It must take a NumPy generator.") from error
     if not isinstance(data, Mapping) or not set(data) <= _DATA:
         raise DataError(f"draw must return a dict with keys among {sorted(_DATA)}.")
     return data

@@ -13,13 +13,15 @@ from debias_opt.data.inputs import Correlated, Counts, Independent, Inputs
 from debias_opt.data.noise import GaussianNoise, Noise
 from debias_opt.data.noise_splits import CountNoise, SampleNoise
 from debias_opt.data.variances import computed_from_estimates
-from debias_opt.policies.base import Setting
+from debias_opt.policies.base import Policy, Setting
+from debias_opt.policies.classes import PolicyClass
 from debias_opt.policies.forecast import Forecast, forecast
 from debias_solvers.arrays import Floats
 from debias_solvers.engines.base import Engine
 from debias_solvers.parallel import Workers
 from debias_solvers.solver import PluginSolver
 
+_MOST_HINTS = 8
 _NUDGE = 1e-6  # in standard errors: far below the noise, and above the solvers' tolerance
 
 
@@ -39,7 +41,7 @@ class Task:
         inputs: Inputs,
         workers: Workers,
         seed: int,
-        offered: Sequence[object],
+        offered: Sequence[Policy | PolicyClass],
         listed: bool,
     ) -> None:
         self.solver, self.form, self.workers, self.seed = solver, solver.form, workers, seed
@@ -47,7 +49,7 @@ class Task:
         self.engines: list[Engine] = [self.engine]
         given = (getattr(item, "covariates", None) for item in offered)
         self.covariates: Any = next((found for found in given if found is not None), None)
-        self.estimate = inputs.estimate
+        self.offered, self.estimate = offered, inputs.estimate
         self.unit = self.form.sense * inputs.scale
         ends = np.cumsum([layout.size for layout in inputs.layouts]).tolist()
         blocks = list(map(slice, [0, *ends], ends))
@@ -77,7 +79,13 @@ class Task:
     @cached_property
     def anchor(self) -> Forecast:
         """The forecast that takes the measured quantities to be alike, as the policies do."""
-        return forecast(self.setting, self.noise, self.covariates)
+        hints: list[Floats] = []
+        for item in self.offered:
+            if len(hints) < _MOST_HINTS and getattr(item, "covariates", 0) is not self.covariates:
+                hint = item.hint(self.setting)
+                if hint is not None and not any(np.array_equal(hint, seen) for seen in hints):
+                    hints.append(hint)
+        return forecast(self.setting, self.noise, self.covariates, hints)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -89,7 +97,7 @@ class Task:
             return self.anchor
         noise = GaussianNoise(factors * self.estimate, np.abs(factors) * self.noise.stderr)
         setting = replace(self.setting, evidence=noise.evidence, design=noise.design)
-        found, factors = forecast(setting, noise, None), np.where(factors == 0, 1, factors)
+        found, factors = forecast(setting, noise, None, []), np.where(factors == 0, 1, factors)
         return Forecast(found.mean / factors, found.stderr / np.abs(factors), found.doubts[:, :0])
 
     @cached_property

@@ -90,6 +90,6 @@ def computed_from_estimates(estimate: Floats, stderr: Floats) -> bool:
     pairs = len(z) // 2 * 2
     gaps = np.diff(z[:pairs])[::2] ** 2 / (sigma[:pairs:2] ** 2 + sigma[1:pairs:2] ** 2)
     return any(
-        part.mean() < 0.9 and chdtr(len(part), part.sum()) < 1e-3
+        part.mean() < 0.8 and chdtr(len(part), part.sum()) < 2e-4
         for part in (gaps, *np.array_split(gaps, 4))
     )

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from debias_opt.estimators.base import Method
-from debias_opt.estimators.dual import DualStein
+from debias_opt.estimators.dual import DualStein, default_bandwidth, near_margin
 from debias_opt.estimators.joint import JointStein
 from debias_opt.estimators.response import Response
 from debias_opt.plans import Plan
@@ -27,9 +25,5 @@ def choose_method(plans: Sequence[Plan]) -> Method:
     held = max(rows, 1)
     if any(isinstance(plan.policy, EmpiricalBayes) for plan in plans):
         held += sum(d.shape[1] for d in task.setting.prior_model(task.covariates).designs)
-    response = Response(plans[0])
-    if response.differentiable:
-        near = int(np.count_nonzero(response.derivative()))
-    else:
-        near = len(response.drops(1.0, fixed_duals=True).index)
-    return DualStein() if near >= _ITEMS_PER_FIT * held else JointStein()
+    near = near_margin(Response(plans[0]))
+    return DualStein(default_bandwidth(near)) if near >= _ITEMS_PER_FIT * held else JointStein()

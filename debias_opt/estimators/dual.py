@@ -1,64 +1,96 @@
 """Stein's correction from one solve, for models with few rows (Gupta and Rusmevichientong, 2021).
 
 With the duals held fixed, each item flips where its own cost crosses its priced column. The items
-are then independent, so the variance of the correction is the sum of its squared terms.
+are then independent, so the variance of the correction is the sum of its squared terms. With the
+Gaussian kernel this is ``JointStein`` in closed form, at the levels ``bandwidth**2`` and four times
+that.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from debias_opt.estimators.base import Method, Score
+from debias_opt.estimators.joint import lowest_level
 from debias_opt.estimators.response import Response
-from debias_opt.estimators.stein import check_kernel, check_width, sinc
+from debias_opt.estimators.stein import check_kernel, check_width
 from debias_opt.plans import Plan
 from debias_solvers.arrays import Floats
 
-# A Gaussian taper of this many standard errors ends the sinc kernel's tails, where items far from
-# the margin would add only noise. It leaves a relative bias of exp(-0.35 / width**2).
-_TAPER = 1.5
+_REACH = 4.5  # widths of a Gaussian kernel, beyond which it is negligible
 
 
 @dataclass(frozen=True, repr=False)
 class DualStein(Method):
-    """``bandwidth`` is in standard errors.
+    """``bandwidth`` is in standard errors, and by default falls as the problem grows.
 
-    For n costs the default is ``1 / sqrt(1.5 ln n)`` with the sinc kernel, and ``n**(-1/6)`` with
-    the box. A ``Regularized`` policy needs none.
+    The box kernel is the paper's. A ``Regularized`` policy needs no kernel.
     """
 
     bandwidth: float | None = None
-    kernel: Literal["box", "sinc"] = "sinc"
+    kernel: Literal["gaussian", "box"] = "gaussian"
 
     gives_errors: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_width(None, self.bandwidth)
-        check_kernel(self.kernel)
+        check_kernel(self.kernel, "gaussian", "box")
+
+    def settle(self, first: Plan) -> Self:
+        if self.bandwidth:
+            return self
+        response = Response(first)
+        if self.kernel == "box":
+            return replace(self, bandwidth=response.count ** (-1 / 6))
+        return replace(self, bandwidth=default_bandwidth(near_margin(response)))
 
     def score(self, plans: Sequence[Plan]) -> list[Score]:
-        scores = []
-        for plan in plans:
-            shares = self._shares(Response(plan))
-            noise = plan.task.noise.whiten(plan.exposure, plan.task.estimate)
-            errors = {"noise": (noise, noise), "kernel": (shares, shares)}
-            scores.append(Score.corrected(plan, shares, errors))
-        return scores
+        return [self._score(plan) for plan in plans]
 
-    def _shares(self, response: Response) -> Floats:
-        n = max(response.count, 2)
+    def _score(self, plan: Plan) -> Score:
+        assert self.bandwidth, "settle comes first"
+        task, response, width = plan.task, Response(plan), self.bandwidth
+        smooth, errors = plan.exposure, {}
         if response.differentiable:
-            return response.derivative()
-        if self.kernel == "box":
-            width = self.bandwidth or n ** (-1 / 6)
+            shares = slopes = response.derivative()
+        elif self.kernel == "box":
             drops = response.drops(width, fixed_duals=True)
-            return response.smoothed(drops, np.full(len(drops.index), 0.5 / width))
-        drops = response.drops(4 * _TAPER, fixed_duals=True)
-        taper = np.exp(-((drops.place / _TAPER) ** 2) / 2)
-        width = self.bandwidth or (1.5 * math.log(n)) ** -0.5
-        return response.smoothed(drops, sinc(drops.place, width) * taper)
+            shares = slopes = response.smoothed(drops, np.full(len(drops.index), 0.5 / width))
+        else:
+            slopes, shift = _gaussian(response, width)
+            shares = slopes + (task.estimate - task.forecast.mean) * shift
+            smooth, rest = smooth + shift, task.forecast.stderr * shift
+            errors["forecast"] = rest, rest
+        noise = task.noise.whiten(smooth, task.estimate)
+        return Score.corrected(
+            plan, shares, errors | {"noise": (noise, noise), "kernel": (slopes, slopes)}
+        )
+
+
+def near_margin(response: Response) -> int:
+    """The items that one standard error would move."""
+    if response.differentiable:
+        return int(np.count_nonzero(response.derivative()))
+    return len(response.drops(1.0, fixed_duals=True).index)
+
+
+def default_bandwidth(near: int) -> float:
+    return round(math.sqrt(lowest_level(near)), 2)
+
+
+def _gaussian(response: Response, width: float) -> tuple[Floats, Floats]:
+    """The smoothed exposure's optimism, and its distance from the exposure itself."""
+    from scipy.special import ndtr
+
+    drops = response.drops(_REACH * 2 * width, fixed_duals=True)
+    u = np.abs(drops.place) / width
+    wide = np.exp(-u * u / 8)
+    density = (4 * np.square(wide * wide) - wide / 2) / (3 * width * math.sqrt(2 * math.pi))
+    crossing = np.copysign(1 / 3, -drops.place) * (4 * ndtr(-u) - ndtr(-u / 2))
+    shift = np.bincount(drops.index, drops.size * crossing, len(response.stderr))
+    return response.smoothed(drops, density), np.asarray(shift, dtype=float)

@@ -69,8 +69,7 @@ class JointStein(Method):
     def settle(self, first: Plan) -> Self:
         levels = self.levels
         if levels is None:
-            # The bias falls as l**2 and the error as flips**-0.5, so this keeps them in step.
-            level = round(min(0.5, max(_flips(first), 1.0) ** -0.25), 2)
+            level = round(lowest_level(_flips(first)), 2)
             levels = level, 4 * level
         pairs = self.pairs or min(2 * math.ceil(5.5 / math.sqrt(levels[0])), 64)
         if pairs * len(levels) * first.task.form.n_costs > MAX_ENTRIES:
@@ -84,6 +83,11 @@ class JointStein(Method):
         assert self.levels and self.pairs, "settle comes first"
         draws = _draws(plans, self.levels, range(1, self.pairs + 1))
         return [_score(plan, k, draws, self.levels) for k, plan in enumerate(plans)]
+
+
+def lowest_level(flips: float) -> float:
+    """The bias falls as ``level**2`` and the error as ``flips**-0.5``, so this keeps them in step."""
+    return float(min(0.5, max(flips, 1.0) ** -0.25))
 
 
 def _draws(plans: Sequence[Plan], levels: Sequence[float], numbers: range) -> list[Draw]:

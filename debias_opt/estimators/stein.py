@@ -32,9 +32,9 @@ def check_width(step: float | None, bandwidth: float | None) -> None:
             require_number(value, name, least=0, strict=True)
 
 
-def check_kernel(kernel: str) -> None:
-    if not (isinstance(kernel, str) and kernel in ("box", "sinc")):
-        raise DataError(f"kernel must be 'box' or 'sinc', but is {kernel!r}.")
+def check_kernel(kernel: str, *known: str) -> None:
+    if not (isinstance(kernel, str) and kernel in known):
+        raise DataError(f"kernel must be {' or '.join(map(repr, known))}, but is {kernel!r}.")
 
 
 def widths(
@@ -46,7 +46,7 @@ def widths(
     return np.full(len(response.stderr), float(bandwidth or default))
 
 
-def sinc(u: Floats, width: Floats | float) -> Floats:
+def _sinc(u: Floats, width: Floats | float) -> Floats:
     return np.asarray(np.sinc(u / (np.pi * width)) / (np.pi * width))
 
 
@@ -67,7 +67,7 @@ class Stein(Method):
 
     def __post_init__(self) -> None:
         check_width(self.step, self.bandwidth)
-        check_kernel(self.kernel)
+        check_kernel(self.kernel, "box", "sinc")
 
     def score(self, plans: Sequence[Plan]) -> list[Score]:
         return [Score.corrected(plan, self._shares(Response(plan))) for plan in plans]
@@ -81,4 +81,4 @@ class Stein(Method):
         width = widths(response, self.step, self.bandwidth, (2 * math.log(max(n, 2))) ** -0.5)
         # Cut where the tail that is left out integrates to zero.
         drops = response.drops((np.ceil(_SINC_REACH / (np.pi * width)) + 0.5) * np.pi * width)
-        return response.smoothed(drops, sinc(drops.place, width[drops.index]))
+        return response.smoothed(drops, _sinc(drops.place, width[drops.index]))

@@ -93,6 +93,10 @@ class Policy(Named, ABC):
         """Adds ``sum(curvature * y**2) / 2`` to the objective that is minimised."""
         return None
 
+    def hint(self, setting: Setting) -> Floats | None:
+        """What the policy knows of the costs beyond the data, as a covariate for the forecast."""
+        return None
+
     @property
     def reads_precision(self) -> bool:
         """Whether the decision depends on the costs' separate standard errors."""

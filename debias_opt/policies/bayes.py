@@ -42,6 +42,8 @@ class EmpiricalBayes(Policy):
         require_number(self.strength, "strength", least=0, finite=False)
         if not isinstance(self.tilt, tuple):
             raise DataError(f"tilt must be a tuple of numbers, but is {self.tilt!r}.")
+        if not isinstance(self.pooled, bool | np.bool_):
+            raise DataError(f"pooled must be True or False, but is {self.pooled!r}.")
         for value in (self.shift, self.slope, *self.tilt):
             require_number(value, "Each of shift, slope and tilt")
 
@@ -56,6 +58,9 @@ class EmpiricalBayes(Policy):
             return Affine(prior.weight(strength), target)
 
         return fit
+
+    def hint(self, setting: Setting) -> Floats:
+        return setting.prior_model(self.covariates, self.pooled).full.mean
 
     def _offset(self, model: PriorModel) -> Floats:
         prior, offset = model.full, np.empty(len(model.full.mean))

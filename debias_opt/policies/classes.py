@@ -12,6 +12,7 @@ from debias_opt.policies.base import Policy, Setting
 from debias_opt.policies.bayes import EmpiricalBayes
 from debias_opt.policies.simple import SAA
 from debias_opt.settings import Named
+from debias_solvers.arrays import Floats
 from debias_solvers.errors import DataError
 
 _STRENGTHS = (0.06, 0.25, 1.0, 4.0)  # multiples of the fitted tau
@@ -24,6 +25,9 @@ class PolicyClass(Named, ABC):
     @abstractmethod
     def members(self, setting: Setting) -> list[Policy]:
         """The policies to score first."""
+
+    def hint(self, setting: Setting) -> Floats | None:
+        return self.members(setting)[-1].hint(setting)
 
     def neighbours(self, centre: Policy, setting: Setting, step: float) -> Iterator[Policy]:
         """The policies one step from ``centre``, for a search that has found it best so far."""

@@ -16,7 +16,7 @@ from debias_opt.policies.base import Setting
 from debias_opt.policies.prior import Prior, fit_prior, regress, with_intercept
 from debias_solvers.arrays import Floats, Sparse
 
-_COSTS_FOR_A_CURVE = 40  # with fewer, the mean follows the noise level along one line only
+_COSTS_PER_FEATURE = 20  # for each one beyond the first
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class Forecast:
     """The posterior mean and standard deviation of each cost.
 
     Attributes:
-        doubts: How ``mean`` moves with one standard error in each coefficient that ties it to the
-            standard errors, as columns. Unlike ``stderr``, these do not average out over costs.
+        doubts: How ``mean`` moves with one standard error in each coefficient that the policies'
+            prior lacks, as columns. Unlike ``stderr``, these do not average out over costs.
     """
 
     mean: Floats
@@ -33,22 +33,30 @@ class Forecast:
     doubts: Floats
 
 
-def forecast(setting: Setting, noise: Noise, covariates: Any) -> Forecast:
+def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats]) -> Forecast:
+    """The mean is linear in the covariates, the hints, and the noise level and its logarithm."""
     estimate, variance = setting.evidence.estimate, setting.evidence.variance
     if setting.self_informed:  # a prior would take the noise in the standard errors for signal
         return Forecast(estimate, np.sqrt(variance), np.zeros((len(estimate), 0)))
     model = setting.prior_model(covariates, pooled=setting.resampled)
     mean, spread, variance = model.full.mean.copy(), model.full.spread.copy(), model.full.variance
-    doubts = np.zeros((len(estimate), 2 * len(model.blocks)))
-    for b, (design, block) in enumerate(zip(model.designs, model.blocks, strict=True)):
+    doubts = np.zeros((len(estimate), 0))
+    for design, block in zip(model.designs, model.blocks, strict=True):
         used = np.flatnonzero(variance[block] > 0)
-        level = setting.design[block][used]
-        if len(used) >= design.shape[1] + 3 and np.ptp(level) > 1e-6 * level.max():
-            at = used + block.start
+        at, spare = used + block.start, len(used) - design.shape[1]
+        if spare < 3:
+            continue
+        level = setting.design[at]
+        features = [hint[at] for hint in hints if _varies(hint[at])]
+        if _varies(level):
+            features = [np.log(level), *features, level]
+        if features:
+            columns = np.column_stack(features[: 1 + spare // _COSTS_PER_FEATURE])
             mean[at], spread[at], found = _following(
-                design[used], level, estimate[at], variance[at], spread[at][0]
+                design[used], columns, level, estimate[at], variance[at], spread[at[0]]
             )
-            doubts[at, 2 * b : 2 * b + found.shape[1]] = found
+            doubts = np.hstack([doubts, np.zeros((len(estimate), found.shape[1]))])
+            doubts[at, doubts.shape[1] - found.shape[1] :] = found
     weight = spread / (spread + variance)
     mean += weight * (estimate - mean)
     doubts *= 1 - weight[:, None]
@@ -58,12 +66,20 @@ def forecast(setting: Setting, noise: Noise, covariates: Any) -> Forecast:
     return Forecast(mean, np.sqrt(weight * variance), doubts)
 
 
+def _varies(column: Floats) -> bool:
+    return bool(np.ptp(column) > 1e-6 * np.abs(column).max())
+
+
 def _following(
-    design: Floats | Sparse, level: Floats, estimate: Floats, variance: Floats, start: float
+    design: Floats | Sparse,
+    columns: Floats,
+    level: Floats,
+    estimate: Floats,
+    variance: Floats,
+    start: float,
 ) -> tuple[Floats, Floats, Floats]:
-    """The mean, spread and doubts of a prior whose mean follows the noise ``level``."""
-    shapes = [np.log(level), level][: 1 + (len(level) >= _COSTS_FOR_A_CURVE + design.shape[1])]
-    features = with_intercept(np.column_stack(shapes), len(level))[:, 1:]
+    """The mean, spread and doubts of a prior whose mean follows further ``columns``."""
+    features = with_intercept(columns, len(level))[:, 1:]
     if isinstance(design, np.ndarray):
         wider = np.hstack([design, features])
     else:
@@ -78,8 +94,9 @@ def _following(
         deviance = np.sum(np.log(total) + (estimate - mean * unit) ** 2 / total)
         return float(deviance), mean * unit, spread * unit**2
 
-    units = np.ones(len(level)), level / np.median(level)  # a constant spread, or a relative one
-    _, mean, spread = min(map(fit, units), key=lambda found: found[0])
+    # The spread is constant, unless one in proportion to the noise level fits clearly better.
+    constant, relative = fit(np.ones(len(level))), fit(level / np.median(level))
+    _, mean, spread = relative if relative[0] < constant[0] - np.log(len(level)) else constant
     weights = 1 / (spread + variance)
     new = np.column_stack([column - regress(design, column, weights) for column in features.T])
     least = 1e-6 * weights.sum()  # below it, the covariates already say the same

@@ -54,6 +54,9 @@ class Shrink(Policy):
 
         return fit
 
+    def hint(self, setting: Setting) -> Floats:
+        return setting.flatten(self.toward, "toward")
+
     @property
     def reads_precision(self) -> bool:
         return self.tau > 0
@@ -89,7 +92,7 @@ class Regularized(Policy):
         return self.gamma > 0
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class PlugIn(Policy):
     """The costs ``f(estimate, precision)``, for an elementwise ``f`` of two NumPy arrays.
 
@@ -106,6 +109,10 @@ class PlugIn(Policy):
     def bind(self, setting: Setting) -> Fitter:
         shape = setting.layouts[0].shape if len(setting.layouts) == 1 else setting.scale.shape
         return lambda evidence: lambda values: self._apply(values, evidence.variance, shape)
+
+    def hint(self, setting: Setting) -> Floats:
+        estimate = setting.evidence.estimate
+        return self.bind(setting)(setting.evidence)(np.full(len(estimate), estimate.mean()))
 
     def _apply(self, estimate: Floats, variance: Floats, shape: tuple[int, ...]) -> Floats:
         try:
@@ -139,6 +146,9 @@ class Fixed(Policy):
 
     def bind(self, setting: Setting) -> Fitter:
         return lambda evidence: _AS_GIVEN
+
+    def hint(self, setting: Setting) -> Floats:
+        return setting.flatten(self.x, "Fixed's x")
 
     @property
     def reads_precision(self) -> bool:

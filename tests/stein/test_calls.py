@@ -1,0 +1,118 @@
+"""What a call promises, whatever the method: units, seeds, and the user's model."""
+
+import cvxpy as cp
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+
+import debias_opt as dbo
+import debias_opt.cvxpy
+import debias_opt.pyomo
+from benchmarks import models
+from tests.stein.problems import noisy_costs, solver_of, top
+
+MODELS = [
+    models.grid_path(6),
+    models.assignment(6),
+    models.few_rows(3, 40),
+    models.random_lp(30, 9),
+]
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("noise", ["stderr", "samples"])
+def test_the_unit_of_cost_scales_the_figures_only(model, unit, noise):
+    seen = np.random.default_rng(0).normal(model.costs, model.stderr, (6, len(model.costs)))
+    data = {"estimate": model.costs, "stderr": model.stderr}
+    data = {"samples": seen} if noise == "samples" else data
+    usual = dbo.stein_select(solver_of(model), **data)
+    scaled = dbo.stein_select(solver_of(model), **{key: unit * data[key] for key in data})
+    assert scaled.x == pytest.approx(usual.x, abs=1e-7)
+    assert scaled.value / unit == pytest.approx(usual.value, rel=1e-6)
+    assert scaled.stderr / unit == pytest.approx(usual.stderr, rel=1e-6)
+
+
+def best_three(costs):
+    x = cp.Variable(costs.shape[0], bounds=[0, 1])
+    return cp.Problem(cp.Minimize(costs @ x), [cp.sum(x) == 3]), x
+
+
+def test_a_rate_times_a_quantity_equals_the_plain_coefficient():
+    _, stderr, estimate = noisy_costs(30)
+    rate = np.random.default_rng(1).uniform(0.5, 4, 30)
+    problem, _ = best_three(rate * estimate)
+    plain = dbo.evaluate(problem, stderr=rate * stderr)
+    quantity = cp.Parameter(30, value=estimate)
+    for found in (
+        dbo.evaluate(problem, estimate=estimate, stderr=stderr, scale=rate),
+        dbo.evaluate(best_three(cp.multiply(rate, quantity))[0], stderr=stderr),
+    ):
+        assert (found.value, found.stderr) == pytest.approx((plain.value, plain.stderr))
+
+
+def test_only_selection_writes_and_only_on_success():
+    _, stderr, estimate = noisy_costs(30)
+    costs = cp.Parameter(30, value=estimate)
+    problem, x = best_three(costs)
+    dbo.evaluate(problem, stderr=stderr)
+    with pytest.raises(dbo.DebiasError, match="NaN"):
+        problem.stein_select(stderr=stderr, policies=[dbo.PlugIn(lambda z, _: np.log(z))])
+    assert x.value is None
+    found = problem.stein_select(stderr=stderr)
+    assert x.value == pytest.approx(found.x)
+    assert np.array_equal(costs.value, estimate)
+    assert found.in_sample == pytest.approx(estimate @ x.value)
+
+
+def test_the_pyomo_method_agrees_with_the_cvxpy_one():
+    _, stderr, estimate = noisy_costs(30)
+    model = pyo.ConcreteModel()
+    model.x = pyo.Var(range(30), bounds=(0, 1))
+    model.three = pyo.Constraint(expr=sum(model.x.values()) == 3)
+    model.profit = pyo.Objective(expr=7 - sum(estimate * list(model.x.values())), sense="maximize")
+    found = model.stein_select(stderr=stderr)
+    problem, x = best_three(estimate)
+    assert found.value == pytest.approx(7 - problem.stein_select(stderr=stderr).value)
+    assert [v.value for v in model.x.values()] == pytest.approx(x.value)
+
+
+def test_the_seed_alone_fixes_the_result():
+    _, stderr, estimate = noisy_costs(100)
+    solver, data = top(10, 100), {"estimate": estimate, "stderr": stderr}
+    first = dbo.stein_select(solver, **data)
+    solver.solve(-estimate)
+    assert dbo.stein_select(solver, n_jobs=2, **data).table.equals(first.table)
+    assert dbo.stein_select(solver, seed=1, **data).value != first.value
+
+
+def test_a_fixed_decision_needs_no_correction():
+    _, stderr, estimate = noisy_costs(30)
+    x = np.arange(30) < 3
+    found = dbo.evaluate(best_three(estimate)[0], stderr=stderr, policy=dbo.Fixed(x))
+    assert found.value == pytest.approx(estimate[:3].sum())
+    assert found.stderr == pytest.approx(np.linalg.norm(stderr[:3]))
+    with pytest.raises(dbo.DebiasError, match="breaks the model"):
+        dbo.evaluate(best_three(estimate)[0], stderr=stderr, policy=dbo.Fixed(np.ones(30)))
+
+
+def test_a_few_observations_give_students_interval():
+    x = cp.Variable(1, bounds=[1, 2])
+    found = dbo.evaluate(cp.Problem(cp.Minimize(10 * x)), samples={0: [9.0, 10.0, 11.0]})
+    assert found.interval()[1] - found.value == pytest.approx(4.303 / np.sqrt(3), rel=1e-3)
+
+
+def test_leave_one_out_equals_refitting_by_hand():
+    seen = np.random.default_rng(0).normal(size=(7, 12))
+    rest = (seen.sum(axis=0) - seen) / 6
+    expected = np.mean(
+        [row[np.argsort(mean)[:3]].sum() for row, mean in zip(seen, rest, strict=True)]
+    )
+    found = dbo.evaluate(top(3, 12), samples=seen, method=dbo.CrossValidation("loo"))
+    assert found.value == pytest.approx(expected)
+
+
+def test_large_few_row_models_take_one_solve_a_candidate():
+    model = models.few_rows(3, 20_000)
+    found = dbo.stein_select(solver_of(model), estimate=model.costs, stderr=model.stderr)
+    assert found.stats.solves == len(found.table)
