@@ -5,15 +5,15 @@ import signal
 import threading
 from dataclasses import replace
 
-import highspy
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 
 from benchmarks import models
 from debias_solvers import InfeasibleError, ModelError, SolveError, SolverOptions, UnboundedError
 from debias_solvers.engines.base import Engine
-from debias_solvers.engines.highs import enumeration, lp, tree
+from debias_solvers.engines.highs import enumeration, lp, session, tree
 from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.engines.registry import build_engine
 from tests.solvers.forms import cold_solve, make_form, market_split
@@ -59,10 +59,10 @@ def test_the_time_limit_holds_for_each_of_2000_solves(integer):
     engine = engine_for(make_form(np.ones((1, 4)), 2, 2, integer=integer), time_limit=5.0)
     for costs in np.random.default_rng(0).normal(size=(2000, 4)):
         assert costs @ engine.solve(costs).x == pytest.approx(np.sort(costs)[:2].sum())
-    session = engine.tree.session if integer else engine.session
-    before = session.highs.getRunTime()
-    session.attempt()
-    assert before > 0 and session.highs.getOptionValue("time_limit")[1] == before + 5.0
+    held = engine.tree.session if integer else engine.session
+    before = held.highs.getRunTime()
+    held.attempt()
+    assert before > 0 and held.highs.getOptionValue("time_limit")[1] == before + 5.0
 
 
 @pytest.mark.parametrize("form", [models.random_lp(600, 300).form, market_split()])
@@ -194,19 +194,13 @@ def test_a_model_with_only_fractional_points_is_infeasible_even_with_a_ray():
         engine_for(form).solve(-np.ones(3))
 
 
-def test_another_thread_setting_in_the_process_does_not_break_solves():
-    def solve_both():
-        theirs = highspy.Highs()
-        theirs.silent()
-        theirs.setOptionValue("threads", 3)
-        theirs.minimize(theirs.addBinary())
-        found.append(engine_for(model.form).solve(model.costs).x)
-
-    model, found = models.knapsack(2, 10), []
-    thread = threading.Thread(target=solve_both)  # HiGHS keeps a scheduler for each thread
-    thread.start()
-    thread.join()
-    assert np.allclose(found, [cold_solve(model.form, model.costs)])
+def test_branch_and_cut_starts_no_threads(monkeypatch):
+    """They would race, and settle ties differently from one run to the next."""
+    model, counts, count = models.knapsack(3, 25), [], psutil.Process().num_threads
+    monkeypatch.setattr(session, "cancelled", lambda: bool(counts.append(count())))
+    before = count()
+    engine_for(model.form)._branch_and_cut(model.costs, None, {})
+    assert max(counts) <= before
 
 
 @both
@@ -289,16 +283,6 @@ def test_knapsacks_are_solved_without_branch_and_cut(size):
     for costs in np.random.default_rng(0).normal(model.costs, model.stderr, (3, size[1])):
         assert np.allclose(engine.solve(costs).x, cold_solve(model.form, costs))
     assert "session" not in vars(engine)
-
-
-def test_branch_and_cut_settles_ties_the_same_way_each_time():
-    """HiGHS would race two workers, and differ now and then."""
-    model = models.knapsack(2, 15)
-    engine = engine_for(model.form)
-    for costs in np.random.default_rng(0).normal(model.costs, model.stderr, (2, 15)).round():
-        found = {engine._branch_and_cut(costs, None, {}).tobytes() for _ in range(5)}
-        assert len(found) == 1
-    assert engine.session.highs.getOptionValue("parallel")[1] == "off"
 
 
 def test_facility_probes_equal_single_solves():

@@ -23,10 +23,9 @@ log = logging.getLogger(__name__)
 Status = highspy.HighsModelStatus
 Callback = highspy.cb.HighsCallbackType
 
-# ``threads`` is left alone: HiGHS refuses to run once two objects disagree on it.
 SETTINGS: dict[str, Any] = {
     "output_flag": False,
-    "parallel": "off",  # its integer search would race several workers, and ties fall by chance
+    "threads": 1,  # with more, its integer search races several workers and ties fall by chance
     "small_matrix_value": 1e-12,
     "large_matrix_value": np.inf,
     "primal_feasibility_tolerance": 1e-8,
@@ -150,10 +149,14 @@ class Session:
             self.configure(time_limit=spent + self.options.time_limit)
         before = {name: self.highs.getOptionValue(name)[1] for name in settings}
         self.configure(**settings)
+        # A run leaves a scheduler in its thread, and HiGHS then refuses any other number of
+        # threads there. So drop the one that the user's run left, and leave none for their next.
+        self.highs.resetGlobalScheduler(True)
         try:
             with interruptible():
                 self.highs.run()
         finally:
+            self.highs.resetGlobalScheduler(True)
             self.configure(**before)
         status = self.highs.getModelStatus()
         if status == Status.kTimeLimit:
