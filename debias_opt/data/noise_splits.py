@@ -153,6 +153,11 @@ class SampleNoise(SplitNoise):
 
     def _shuffled(self, rng: np.random.Generator) -> Ints:
         """The observations in random order within each cost; one order of rows serves all costs."""
+        if len(self.cost) == self.n_rows * len(self.sizes) and self.joint.all():
+            return (self.starts[:, None] + rng.permutation(self.n_rows)).ravel()
+        if not self.correlated and np.ptp(self.sizes) == 0:
+            places = np.arange(len(self.cost)).reshape(len(self.sizes), -1)
+            return rng.permuted(places, axis=1).ravel()
         keys = rng.random(len(self.cost))
         keys[self.joint] = rng.random(self.n_rows)[self.row[self.joint]]
         return np.argsort(self.cost + 0.5 * keys)

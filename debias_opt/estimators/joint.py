@@ -86,7 +86,7 @@ class JointStein(Method):
 
 
 def lowest_level(flips: float) -> float:
-    """The bias falls as ``level**2`` and the error as ``flips**-0.5``, so this keeps them in step."""
+    """Keeps the bias, of order ``level**2``, in step with the error, of order ``flips**-0.5``."""
     return float(min(0.5, max(flips, 1.0) ** -0.25))
 
 
