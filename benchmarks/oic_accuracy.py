@@ -135,10 +135,10 @@ def studies(part, data):
     if part == "portfolio":
         for n, d in ((50, 10), (100, 20)):
             population = models.returns(rng, POPULATION, d)
-            yield portfolio_study(f"Portfolio, {d} assets", population, n, 150)
+            yield portfolio_study(f"Portfolio, {d} assets", population, n, 80)
     elif part == "budget":
         population = models.returns(rng, POPULATION, 10)
-        yield portfolio_study("Long-only budget, 10 assets", population, 50, 200, budget=True)
+        yield portfolio_study("Long-only budget, 10 assets", population, 50, 100, budget=True)
     elif part == "newsvendor":
         normal = np.maximum(rng.normal(100, 30, POPULATION), 0)
         yield newsvendor_study("Newsvendor, normal", normal, 50, 300)
@@ -147,12 +147,12 @@ def studies(part, data):
         yield ridge_study(rng, 100, 10, 300)
         yield ridge_study(rng, 50, 25, 300)
     elif part == "linear":
-        yield cvar_study("CVaR, 10 assets", models.returns(rng, POPULATION, 10), 100, 250)
-        yield two_stage_study(rng, 50, 5, 200)
+        yield cvar_study("CVaR, 10 assets", models.returns(rng, POPULATION, 10), 100, 200)
+        yield two_stage_study(rng, 50, 5, 160)
     elif data is not None:
         months = 100 * pd.read_csv(data / "french_monthly.csv")[INDUSTRIES].to_numpy()
-        yield portfolio_study("Real returns, long-only budget", months, 60, 200, budget=True)
-        yield cvar_study("Real returns, CVaR", months, 120, 200)
+        yield portfolio_study("Real returns, long-only budget", months, 60, 100, budget=True)
+        yield cvar_study("Real returns, CVaR", months, 120, 150)
 
 
 def run(study, share):
@@ -195,6 +195,8 @@ def percent(part, whole):
 
 def removal(study, table):
     for name, rows in table.groupby("name", sort=False):
+        if rows.truth.std() < 1e-9:  # a fixed decision has no optimism
+            continue
         removed = [percent(rows[m] - rows.claimed, rows.optimism) for m in ("OIC", "5-fold")]
         covered = percent(rows.covered, pd.Series(1.0, rows.index))
         yield study.name, study.n, name, mean(rows.optimism), *removed, covered

@@ -12,6 +12,7 @@ from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum
+from debias_solvers.engines.highs.lp import HighsLP
 from debias_solvers.engines.registry import build_engine
 from debias_solvers.errors import InfeasibleError, ModelError
 from debias_solvers.form import StandardForm
@@ -20,6 +21,9 @@ from debias_solvers.options import SolverOptions
 # A warm solve settles a tie in favour of the last solution, which has seen the left-out samples.
 # Weights that differ by this much settle it without them.
 JITTER = 1e-6
+# The shared columns meet every sample's rows, so each simplex pivot touches them all. From this
+# many rows an interior point finds the first basis sooner.
+INTERIOR_ROWS = 2_000
 
 
 def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
@@ -50,6 +54,9 @@ class Program:
         self._jitter = 1 + noise[np.argsort(np.argsort(signature, kind="stable"))]
         objective = self._objective(model.counts / model.counts.sum())
         self.engine = engine_for(self._form, objective)
+        if isinstance(self.engine, HighsLP) and form.n_rows >= INTERIOR_ROWS:
+            self.engine.session.set_costs(objective.linear)
+            self.engine.session.attempt(solver="ipm")
         self.optimum = self.engine.solve(objective.linear)
         self.solves = 1
         # With more unknowns than samples there are ties that no jitter settles.
