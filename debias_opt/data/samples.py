@@ -11,7 +11,7 @@ import numpy as np
 from debias_opt.data.inputs import Samples
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
-from debias_solvers.labels import leaves, show, unwrap
+from debias_solvers.labels import is_labelled, leaves, show, unwrap
 from debias_solvers.layout import Layout
 from debias_solvers.numeric import (
     MAX_MAGNITUDE,
@@ -58,7 +58,10 @@ def read_samples(entries: Sequence[Any], layouts: Sequence[Layout], signs: Float
 
 
 def _simplify(data: Any, layout: Layout) -> Any:
-    """Settle the two pandas objects that are not what they first seem."""
+    """Settle the containers that are not what they first seem."""
+    if isinstance(data, list | tuple) and data and all(map(is_labelled, data)):
+        check_count(len(data) * layout.size, "samples")
+        return np.array([layout.align(row, "samples") for row in data]).reshape(-1, *layout.shape)
     if is_pandas(data, "DataFrame") and data.shape[1] == 1 and layout.size > 1:
         return data.iloc[:, 0]
     if is_pandas(data, "Series") and layout.size == 1 and len(data) > 1 and data.index.is_unique:

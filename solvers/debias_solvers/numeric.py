@@ -54,11 +54,27 @@ def as_array(data: Any, what: str) -> NDArray[Any]:
             "NaN, or pass a dict by label, such as dict(enumerate(rows))."
         ) from error
     check_count(array.size, what)
+    _refuse_hidden_labels(data, array.ndim, what)
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         return np.array(data, dtype=object)  # one string would turn the numbers into strings too
     if np.ma.is_masked(data):
         return np.where(data.mask, np.nan, as_floats(array, what))
     return array
+
+
+def _refuse_hidden_labels(data: Any, ndim: int, what: str) -> None:
+    """NumPy reads these by position, whatever their labels say."""
+    if hasattr(type(data), "to_pandas") and hasattr(type(data), "columns"):
+        raise DataError(f"{what} is a table of another library. Pass its .to_pandas().")
+    for item in data if ndim > 1 and isinstance(data, list | tuple) else ():
+        axes = item.axes if is_pandas(item, "Series") or is_pandas(item, "DataFrame") else ()
+        if any(axis.tolist() != list(range(len(axis))) for axis in axes):
+            raise DataError(
+                f"{what} is a list of pandas objects, whose labels would be lost. Join them into "
+                "one, as pandas.DataFrame(rows) or pandas.concat does, or pass arrays."
+            )
+        if isinstance(item, list | tuple):
+            _refuse_hidden_labels(item, ndim - 1, what)
 
 
 def is_number(kind: type) -> bool:

@@ -203,6 +203,16 @@ def test_zeros_hold_the_place_of_costs():
         assert result.in_sample == approx((COST.mean(axis=0) + 2 * COST[0]).min())
 
 
+def test_scalar_params_that_have_only_a_default():
+    model, x, add = pyomo_model(bounds=(0, None))
+    model.price = pyo.Param(default=3, mutable=True)
+    model.budget = pyo.Param(default=lambda model: 7, mutable=True)
+    model.revenue = pyo.Objective(expr=model.price * x, sense=pyo.maximize)
+    add(x <= model.budget)
+    assert dbo.plugin_solver(model, model.price).solve().objective == approx(21)
+    assert not model.price.extract_values_sparse() and not model.budget.extract_values_sparse()
+
+
 def test_a_parameter_in_a_bound_is_no_candidate():
     x = cp.Variable(N, bounds=[0, cp.Parameter(N, value=DEMAND)])
     solution = dbo.plugin_solver(cp.Problem(cp.Maximize(COST[0] @ x))).solve()

@@ -197,6 +197,15 @@ def test_joint_rows_stay_whole_and_their_order_does_not_matter(seed):
         np.testing.assert_array_equal(as_table(read(GRID, samples=samples).noise), expected)
 
 
+def test_a_list_of_labelled_observations_is_matched_by_label():
+    days = [pd.DataFrame(COST + day, PLANTS, MARKETS).iloc[::-1, ::-1] for day in (-1, 0, 4)]
+    expected = read(GRID, samples=[COST + day for day in (-1, 0, 4)]).noise
+    for rows in days, [day.stack() for day in days], [day.stack().to_dict() for day in days]:
+        noise = read(GRID, samples=rows).noise
+        assert noise.values.tolist() == expected.values.tolist()
+        assert noise.row.tolist() == expected.row.tolist()
+
+
 def test_rows_of_several_blocks_are_matched_by_label():
     rows = pd.DataFrame(np.arange(12).reshape(4, 3), columns=list("abc"))
     table = as_table(read(LINE, LINE, samples=[rows, 10 * rows.iloc[::-1]]).noise)

@@ -36,6 +36,7 @@ REFUSALS = [
     (MATRIX, {"stderr": [1, 1, 1]}, r"shape \(3,\)"),
     (MATRIX, {"stderr": np.ones(6)}, r"shape \(6,\)"),
     (MATRIX, {"stderr": COST.T}, "transposed"),
+    (GRID, {"stderr": [TABLE.loc[plant][::-1] for plant in PLANTS]}, "labels would be lost"),
     (LINE, {"stderr": [1, "2", 3]}, "holds '2'"),
     (LINE, {"stderr": [1, 2j, 3]}, "real numbers"),
     (LINE, {"stderr": pd.Series(ABC).astype("timedelta64[s]")}, "total_seconds"),

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pyomo.core import Reference
+from pyomo.core import Param, Reference
 from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
+from pyomo.core.base.initializer import Initializer
 
 from debias_solvers.errors import DataError, ModelError
 from debias_solvers.layout import Layout
@@ -61,6 +62,14 @@ def entries_of(component: Any, layout: Layout) -> list[Any]:
     ``component[label]`` would add that entry to the user's Param.
     """
     return [component] if layout.labels is None else list(map(component._data.get, layout.labels))
+
+
+def default_of(param: Any, label: Any) -> Any:
+    """A Param's default, or ``Param.NoValue``. Evaluating the Param would store it in the model."""
+    default = param.default()
+    if default is Param.NoValue:
+        return default
+    return Initializer(default)(param.parent_block(), label)
 
 
 def removed(variable: Any) -> ModelError:

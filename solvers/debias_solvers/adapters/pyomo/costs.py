@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from pyomo.core import Param, Var
-from pyomo.core.base.initializer import Initializer
 from pyomo.core.expr import MonomialTermExpression
 
 from debias_solvers.adapters.base import CostBlock, default_uncertain, listing
@@ -15,6 +14,7 @@ from debias_solvers.adapters.pyomo.components import (
     as_component,
     belongs_to,
     declaration,
+    default_of,
     describe,
     entries_of,
     is_removed,
@@ -39,15 +39,10 @@ class Uncertain:
     def param_block(self) -> CostBlock:
         """The values that the Param holds, and the range of its declared domain."""
         param = declaration(self.component)
-        values = [None if entry is None else entry._value for entry in self.entries]
-        if self.layout.labels is not None and None in values:
-            default = Initializer(param.default())
-            values = [
-                default(param.parent_block(), label) if entry is None else value
-                for label, entry, value in zip(
-                    self.layout.labels, self.entries, values, strict=True
-                )
-            ]
+        values = [Param.NoValue if entry is None else entry._value for entry in self.entries]
+        for k, label in enumerate(self.layout.labels or [None]):
+            if values[k] is Param.NoValue:
+                values[k] = default_of(param, label)
         try:
             held = np.array([np.nan if v is Param.NoValue else v for v in values], dtype=float)
         except (TypeError, ValueError) as error:

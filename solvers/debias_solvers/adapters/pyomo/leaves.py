@@ -8,7 +8,7 @@ from typing import Any
 from pyomo.core import Param, Var
 from pyomo.core.base.param import ParamData
 
-from debias_solvers.adapters.pyomo.components import AUXILIARY, describe
+from debias_solvers.adapters.pyomo.components import AUXILIARY, default_of, describe
 from debias_solvers.adapters.pyomo.polynomials import ONE, Polynomial, cost_symbol
 from debias_solvers.errors import ModelError
 
@@ -72,6 +72,8 @@ class Leaves:
             return self._numbers[key] if self._meet(node) is None else None
         # Calling a Param that has no value would add an entry to it.
         value = node._value if isinstance(node, ParamData) else node()
+        if value is Param.NoValue:
+            value = default_of(node.parent_component(), node._index)
         if value is None or value is Param.NoValue:
             raise ModelError(
                 f"Param '{node.name}' in {describe(self._owner)} has no value. Set it, or give "
