@@ -135,14 +135,14 @@ def studies(part, data):
     if part == "portfolio":
         for n, d in ((50, 10), (100, 20)):
             population = models.returns(rng, POPULATION, d)
-            yield portfolio_study(f"Portfolio, {d} assets", population, n, 80)
+            yield portfolio_study(f"Portfolio, {d} assets", population, n, 50)
     elif part == "budget":
         population = models.returns(rng, POPULATION, 10)
-        yield portfolio_study("Long-only budget, 10 assets", population, 50, 100, budget=True)
+        yield portfolio_study("Long-only budget, 10 assets", population, 50, 60, budget=True)
     elif part == "newsvendor":
         normal = np.maximum(rng.normal(100, 30, POPULATION), 0)
-        yield newsvendor_study("Newsvendor, normal", normal, 50, 300)
-        yield newsvendor_study("Newsvendor, exponential", rng.exponential(100, POPULATION), 50, 300)
+        yield newsvendor_study("Newsvendor, normal", normal, 50, 200)
+        yield newsvendor_study("Newsvendor, exponential", rng.exponential(100, POPULATION), 50, 200)
     elif part == "ridge":
         yield ridge_study(rng, 100, 10, 300)
         yield ridge_study(rng, 50, 25, 300)
@@ -151,8 +151,8 @@ def studies(part, data):
         yield two_stage_study(rng, 50, 5, 160)
     elif data is not None:
         months = 100 * pd.read_csv(data / "french_monthly.csv")[INDUSTRIES].to_numpy()
-        yield portfolio_study("Real returns, long-only budget", months, 60, 100, budget=True)
-        yield cvar_study("Real returns, CVaR", months, 120, 150)
+        yield portfolio_study("Real returns, long-only budget", months, 60, 60, budget=True)
+        yield cvar_study("Real returns, CVaR", months, 120, 100)
 
 
 def run(study, share):

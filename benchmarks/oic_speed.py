@@ -5,6 +5,7 @@ model that is already built. Times are CPU seconds, the least of several runs.
 """
 
 import argparse
+import contextlib
 import time
 import tracemalloc
 import warnings
@@ -25,7 +26,7 @@ from debias_opt.influence import (
 )
 
 RUNS = 3
-SAMPLED_REFITS = 200
+SAMPLED_REFITS = 50
 
 
 def cases(n):
@@ -64,7 +65,7 @@ def plain_solve(build):
     if not isinstance(model, cp.Problem):
         return seconds(build, lambda m, _: pyo.SolverFactory("highs").solve(m))[0]
     solvers = [None, cp.HIGHS if model.is_lp() else cp.CLARABEL]
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
         return min(seconds(build, lambda m, _, s=s: m.solve(solver=s))[0] for s in solvers)
 
 
@@ -81,7 +82,7 @@ def sampled_leave_one_out(build, n):
 
 
 def speed(n, only):
-    print(f"## Time at n = {n:,}\n")
+    print(f"### Time at n = {n:,}\n")
     print("Refitting takes 6 plain solves for 5-fold, and n + 1 for leave-one-out.\n")
     print("| Model | Decisions | Plain solve, s | OIC, solves | Method | Exact leave-one-out |")
     print("|---|---|---|---|---|---|")
@@ -121,7 +122,7 @@ def other_procedures(n, d=30):
 
 
 def memory(sizes):
-    print("\n## Peak memory of Python and NumPy, in kB for each sample\n")
+    print("\n### Peak memory of Python and NumPy, in kB for each sample\n")
     print(f"| Model | {' | '.join(f'n = {n:,}' for n in sizes)} |\n|---|{'---|' * len(sizes)}")
     rng = np.random.default_rng(0)
     builders = {

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from debias_opt.influence.procedures import Procedure, SampleAverage
+from debias_opt.influence.reading import checked
 from debias_opt.results import Result
 from debias_solvers.errors import DataError
 
@@ -90,8 +91,7 @@ def oic_tune(
     from debias_opt.influence.tuning import search
 
     comparison, tried = _comparison(method, seed), []
-    if not callable(build):
-        raise DataError("build must be a function from the hyperparameters to a procedure.")
+    build = checked(build, "build(**hyperparameters)")
 
     def cost(setting: dict[str, float]) -> float:
         tried.append(setting)

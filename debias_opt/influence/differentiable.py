@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 
 from debias_opt.influence.estimates import as_table
 from debias_opt.influence.fit import Fit, Linearised, PlainDecision, Scorer, checked_score
+from debias_opt.influence.reading import as_numbers, checked
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError, SolveError
 from debias_solvers.layout import Layout
@@ -32,8 +33,9 @@ class Network:
         penalty: Callable[[Any], Any] | None,
         score: Callable[..., Any] | None,
     ) -> None:
-        if not all(map(callable, (loss, penalty or loss, score or loss))):
-            raise DataError("loss, penalty and score must be functions of the parameters.")
+        loss = checked(loss, "loss(parameters, *row)")
+        score = None if score is None else checked(score, "score(parameters, *row)")
+        penalty = None if penalty is None else checked(penalty, "penalty(parameters)")
         parts = data if isinstance(data, tuple) else (data,)
         tables = [as_table(part, "Differentiable") for part in parts]
         if len({len(table) for table in tables}) != 1:
@@ -42,8 +44,10 @@ class Network:
         self.signature = sum(np.cbrt(t).reshape(len(t), -1).sum(axis=1) for t in tables)
         rows = [np.array(part) for part in parts]  # class labels stay integers
         with jax.enable_x64():
-            flat, self.unravel = ravel_pytree(jax.tree.map(lambda a: np.array(a, float), start))
+            flat, self.unravel = ravel_pytree(jax.tree.map(lambda a: as_numbers(a, "start"), start))
         self.start = np.array(flat)
+        if not (self.start.size and np.isfinite(self.start).all()):
+            raise DataError("start must hold a finite number for each parameter.")
 
         def of_row(function: Callable[..., Any]) -> Callable[..., Any]:
             return lambda theta, *row: function(self.unravel(theta), *row)
@@ -65,9 +69,14 @@ class Network:
             return call
 
         with jax.enable_x64():
-            for function in (loss, score or loss):
-                if jax.eval_shape(each(of_row(function)), self.start, rows).ndim != 1:
-                    raise DataError("loss and score must give one number for one sample. Sum it.")
+            first = [row[0] for row in rows]
+            outputs = [of_row(function)(flat, *first) for function in (loss, score or loss)]
+            outputs += [] if penalty is None else [of_row(penalty)(flat)]
+            if not all(isinstance(output, jax.Array) and not output.ndim for output in outputs):
+                raise DataError(
+                    "loss, score and penalty must each give one number, computed from the "
+                    "parameters with jax.numpy. Sum over the outputs of a sample."
+                )
         self.objective = compiled(jax.value_and_grad(objective))
         self.hessian = compiled(jax.hessian(objective))
         self.scores = compiled(each(of_row(score or loss)))

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from debias_opt.influence import likelihood
+from debias_opt.influence.reading import as_numbers, checked
+from debias_opt.settings import require_number
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
 from debias_solvers.numeric import is_pandas
@@ -88,9 +90,14 @@ class MEstimator(Estimate):
     def __init__(self, criterion: Callable[[Any, Floats], Any], data: Any, start: Any) -> None:
         super().__init__(data)
         self.columns = None
-        self._criterion, self._start = criterion, np.array(start, dtype=float)
+        self._criterion = checked(criterion, "criterion(theta, data)")
+        self._start = as_numbers(start, "start")
         values = self._each(self._start.ravel())
-        if values.shape != (len(self.data),) or not np.isfinite(values).all():
+        if (
+            not self._start.size
+            or values.shape != (len(self.data),)
+            or not np.isfinite(values).all()
+        ):
             raise DataError(
                 f"criterion(start, data) must give {len(self.data)} finite numbers, one for each "
                 "row. Return them before they are summed, and start where they are defined."
@@ -111,7 +118,8 @@ class MEstimator(Estimate):
 
     def _each(self, theta: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return np.asarray(self._criterion(theta.reshape(self._start.shape), self.data), float)
+            values = self._criterion(theta.reshape(self._start.shape), self.data)
+        return as_numbers(values, "The criterion's result")
 
     @cached_property
     def _influence(self) -> Floats:
@@ -139,6 +147,8 @@ class Distribution(MEstimator):
             raise DataError(
                 f"{family.name} has the parameters {', '.join(self._names)}. Fix only some."
             )
+        for name, value in fixed.items():
+            require_number(value, name)
         self.data = as_table(data, "Distribution")
         if self.data.ndim > 1 or not np.ptp(self.data):
             raise DataError("Distribution needs one column of numbers that are not all equal.")
@@ -181,7 +191,7 @@ class Regression(Estimate):
             at = [at.get(column, np.nan) for column in features.columns]
         table = as_table(features, "Regression")
         table = table.reshape(len(table), -1)
-        point = table.mean(axis=0) if at is None else np.ravel(np.asarray(at, dtype=float))
+        point = table.mean(axis=0) if at is None else as_numbers(at, "at").ravel()
         if len(table) != len(self.data) or np.isfinite(point).sum() != table.shape[1]:
             raise DataError(
                 "Regression needs a row of features for each outcome, and a number in at for each "
@@ -209,10 +219,7 @@ class Regression(Estimate):
 
 
 def as_table(data: Any, what: str) -> Floats:
-    try:
-        table = np.array(data, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"{what} needs a table of numbers, with a row for each sample.") from error
+    table = as_numbers(data, f"The data of {what}")
     if not table.ndim or len(table) < 3 or not table.size:
         raise DataError(f"{what} needs at least three samples, one in each row.")
     if not np.isfinite(table).all():

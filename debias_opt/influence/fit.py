@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from debias_opt.influence.reading import as_numbers
 from debias_opt.results import Decision
 from debias_solvers.adapters.base import Binding
 from debias_solvers.arrays import Bools, Floats, Ints
@@ -111,14 +112,14 @@ class Fit(ABC):
 
 def checked_score(values: Any, samples: Layout) -> Floats:
     """What a user's score returned, as one finite number for each sample."""
-    if np.size(values) != samples.size:
-        raise DataError(
-            f"score has {np.size(values)} entries, but there are {samples.size} samples. Give one "
-            "entry for each sample."
-        )
     if samples.labels is not None and hasattr(values, "keys"):
         return samples.flatten(values, "score")
-    scores = np.asarray(values, dtype=float).ravel()
+    scores = as_numbers(values, "score").ravel()
+    if len(scores) != samples.size:
+        raise DataError(
+            f"score has {len(scores)} entries, but there are {samples.size} samples. Give one "
+            "entry for each sample."
+        )
     samples.refuse(
         ~np.isfinite(scores),
         "score is NaN or infinite",

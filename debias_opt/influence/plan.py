@@ -12,7 +12,7 @@ import numpy as np
 from debias_opt.influence.estimates import Distribution, Estimate, Regression
 from debias_opt.influence.fit import ModelDecision, PlainDecision
 from debias_opt.influence.parametric import Parametric
-from debias_opt.influence.reading import is_function, read_score, reader_for
+from debias_opt.influence.reading import as_numbers, checked, is_function, read_score, reader_for
 from debias_opt.results import Decision
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
@@ -48,6 +48,8 @@ class Plan(ABC):
 
     @staticmethod
     def read(model: Any, estimates: Any, score: Any, maximize: bool) -> Plan:
+        if not isinstance(maximize, bool):
+            raise DataError("maximize must be True or False.")
         if is_function(model):
             listed = estimates if isinstance(estimates, list | tuple) else [estimates]
             return FunctionPlan(model, listed, score, maximize)
@@ -83,9 +85,8 @@ class Plan(ABC):
 class FunctionPlan(Plan):
     def __init__(self, decide: Any, estimates: Sequence[Any], score: Any, maximize: bool) -> None:
         super().__init__(estimates)
-        if not is_function(score):
-            raise DataError("With a function as the model, score must be a function of its result.")
-        self._decide, self._score, self.sense = decide, score, -1 if maximize else 1
+        self._decide = checked(decide, "model(*estimates)")
+        self._score, self.sense = checked(score, "score(decision)"), -1 if maximize else 1
         self._shape = self._array([estimate.theta for estimate in self.estimates], -1).shape
 
     def solve(self, thetas: Sequence[Floats], sample: int = -1) -> Solved:
@@ -100,9 +101,10 @@ class FunctionPlan(Plan):
     def _array(self, thetas: Sequence[Floats], sample: int) -> Floats:
         copies = [theta.copy() for theta in thetas]
         found = self._decide(*self._values(copies, sample, [None] * len(thetas)))
-        if np.asarray(found).dtype.kind not in "biuf" or not np.isfinite(np.asarray(found)).all():
+        decision = as_numbers(found, "The function's result")
+        if not (decision.size and np.isfinite(decision).all()):
             raise DataError("The function must return the decision as an array of finite numbers.")
-        return np.array(found, dtype=float)
+        return decision
 
 
 class ModelPlan(Plan):

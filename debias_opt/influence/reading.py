@@ -1,4 +1,4 @@
-"""Finds the reader for a model's library."""
+"""Reads what the user passes: models, functions and numbers."""
 
 from __future__ import annotations
 
@@ -6,8 +6,29 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from debias_solvers.arrays import Floats
 from debias_solvers.constructors import library_of
+from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
+from debias_solvers.numeric import as_array, as_floats
+
+
+def as_numbers(data: Any, what: str) -> Floats:
+    return as_floats(as_array(data, what), what)
+
+
+def checked(function: Any, call: str) -> Callable[..., Any]:
+    """A user's function. Where it does not fit the way that we ``call`` it, the error says so."""
+    if not is_function(function):
+        raise DataError(f"{call} needs a function, but got a {type(function).__name__}. Pass one.")
+
+    def run(*arguments: Any, **named: Any) -> Any:
+        try:
+            return function(*arguments, **named)
+        except (TypeError, ValueError, LookupError) as error:
+            raise DataError(f"{call} failed with {error!r}. Check its arguments.") from error
+
+    return run
 
 
 def reader_for(model: Any, part: str = "") -> Any:
@@ -23,7 +44,7 @@ def read_score(
     model: Any, score: Any, samples: Layout | None
 ) -> Callable[[Mapping[Any, Any]], Any]:
     """A score as a function of the variables' values, with its entries in ``samples``' order."""
-    found: Callable[[Mapping[Any, Any]], Any] = (
-        score if is_function(score) else reader_for(model).read_score(model, score, samples)
-    )
+    if is_function(score):
+        return checked(score, "score(values)")
+    found: Callable[[Mapping[Any, Any]], Any] = reader_for(model).read_score(model, score, samples)
     return found

@@ -11,6 +11,7 @@ from scipy.stats import qmc
 
 from debias_opt.settings import require_number
 from debias_solvers.errors import DataError
+from debias_solvers.numeric import as_array
 
 SCAN = 8  # points for each hyperparameter, since the criterion may have several dips
 REFINE = 20  # the most further points for each
@@ -49,8 +50,9 @@ def _checked(bounds: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float
     if not isinstance(bounds, Mapping) or not bounds:
         raise DataError("bounds must give each hyperparameter's range, as in {'rho': (0.1, 100)}.")
     for name, ends in bounds.items():
-        if not isinstance(name, str) or np.shape(ends) != (2,):
+        if not isinstance(name, str) or as_array(ends, f"bounds[{name!r}]").shape != (2,):
             raise DataError(f"bounds[{name!r}] must be a pair (low, high) under a string.")
-        require_number(ends[0], f"The low end of {name}")
-        require_number(ends[1], f"The high end of {name}", least=ends[0], strict=True)
+        low, high = ends
+        require_number(low, f"The low end of {name}")
+        require_number(high, f"The high end of {name}", least=low, strict=True)
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}

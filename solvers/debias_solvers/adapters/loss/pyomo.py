@@ -107,8 +107,8 @@ def read_score(
 ) -> Callable[[Mapping[Any, Any]], Floats]:
     """A function from the variables' values to the entries of a score, in ``samples``' order."""
     layout, entries = _entries(model, _as_indexed(score), "score")
-    if samples is not None:
-        labelled = dict(zip(layout.labels or (), range(layout.size), strict=True))
+    if samples is not None and layout.labels is not None:
+        labelled = dict(zip(layout.labels, range(layout.size), strict=True))
         entries = [entries[int(k)] for k in samples.flatten(labelled, "score")]
     expander = Expander()
     polynomials = [expander.expand(entry, entry) for entry in entries]
