@@ -285,6 +285,23 @@ def test_knapsacks_are_solved_without_branch_and_cut(size):
     assert "session" not in vars(engine)
 
 
+@pytest.mark.parametrize("model", [models.facility_location(6, 14), models.knapsack(3, 16)])
+@pytest.mark.parametrize("unit", [1.0, 1e4])
+def test_the_tree_cuts_off_no_optimum(model, unit, monkeypatch):
+    monkeypatch.setattr(enumeration, "MOST_ROWS", -1)
+    form, rng = model.form, np.random.default_rng(0)
+    form = replace(
+        form,
+        rows=form.rows * unit,
+        row_lower=form.row_lower * unit,
+        row_upper=form.row_upper * unit,
+    )
+    engine = engine_for(form)
+    for costs in rng.normal(model.costs, model.stderr, (4, form.n_costs)):
+        assert np.allclose(engine.solve(costs).x, cold_solve(model.form, costs), atol=1e-6)
+    assert "session" not in vars(engine)
+
+
 def test_facility_probes_equal_single_solves():
     model = models.facility_location(4, 8)
     engine, index = engine_for(model.form), np.tile(np.arange(32), 2)

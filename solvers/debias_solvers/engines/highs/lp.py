@@ -20,7 +20,8 @@ from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 TABLEAU_ENTRIES = 25_000_000  # 200 MB
-PRIMAL = 4  # HiGHS's ``simplex_strategy``
+# Perturbed bounds cost a clean-up after each solve. The dual simplex takes over from a stall.
+PRIMAL = {"simplex_strategy": 4, "primal_simplex_bound_perturbation_multiplier": 0.0}
 WIDE = 3  # columns to a row, past which the dual simplex is the faster after a change of costs
 
 # Threads that probe at one optimum share what is known of it, for as long as it lives.
@@ -68,7 +69,7 @@ class HighsLP(Engine):
         # New costs leave a basis feasible, which suits the primal simplex until it drags on.
         m, n = session.matrix.shape
         if self._warm and not self._dragged and n <= WIDE * m:
-            status = session.attempt(simplex_strategy=PRIMAL, simplex_iteration_limit=2 * m + 50)
+            status = session.attempt(**PRIMAL, simplex_iteration_limit=2 * m + 50)
             if status == Status.kOptimal:
                 return
             self._dragged = True

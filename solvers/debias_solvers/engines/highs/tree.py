@@ -14,7 +14,7 @@ from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
-NODES = 100  # to a search
+NODES = 500  # to a search
 WHOLE = 1e-9  # distance from an integer
 TIE = 1e-10  # relative difference between objectives
 
@@ -40,8 +40,9 @@ class Tree:
             bounds = pending.pop()[0]
             if node:
                 session.set_bounds(self.integer, *bounds)
-            status = session.attempt() if node else session.highs.getModelStatus()
-            if status not in (Status.kOptimal, Status.kInfeasible):
+                session.attempt(objective_bound=cutoff / session.cost_unit)
+            status = session.highs.getModelStatus()
+            if status not in (Status.kOptimal, Status.kInfeasible, Status.kObjectiveBound):
                 break
             if status == Status.kOptimal and (value := session.objective()) < cutoff:
                 x = session.columns()
@@ -51,6 +52,9 @@ class Tree:
                     best, cutoff = x, cutoff_below(column_costs, x)
                     pending = [(box, bound) for box, bound in pending if bound < cutoff]
                 else:
+                    # A column stays where one step from it costs more than there is to gain.
+                    held = np.abs(session.duals()[1][self.integer]) > cutoff - value
+                    bounds = np.where(held & (distance <= WHOLE), values.round(), bounds)
                     # Settle the dearest doubts first, and dive toward the nearer integer.
                     k = np.where(distance > WHOLE, distance * weight, -1).argmax()
                     down, up = bounds.copy(), bounds.copy()
