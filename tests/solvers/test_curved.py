@@ -1,6 +1,7 @@
 """The quadratic and conic engines and the KKT system, against CVXPY and finite differences."""
 
 from dataclasses import replace
+from unittest import mock
 
 import cvxpy as cp
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from debias_solvers import plugin_solver
+from debias_solvers.engines.curved.interior import Interior
 from debias_solvers.engines.kkt import KKT
 from debias_solvers.engines.registry import build_engine
 from debias_solvers.errors import InfeasibleError, ModelError, SolveError, UnboundedError
@@ -164,6 +166,64 @@ def test_conic_derivatives_match_finite_differences(name, seed):
     jacobian = -loads.T @ KKT(form, at, engine.sensitivity(at)).solve(loads)
     np.testing.assert_allclose(jacobian, expected, atol=1e-3)
     np.testing.assert_allclose(engine.slopes(at), np.diag(expected), atol=1e-3)
+
+
+def portfolio(kind, rng, n=12):
+    x, cost = cp.Variable(n), cp.Parameter(n, value=rng.normal(size=n))
+    root = rng.normal(size=(n + 3, n)) / n
+    level = 1.5 * np.linalg.norm(root.mean(axis=1))
+    risk, budget = cp.sum_squares(root @ x), [cp.sum(x) == 1, x >= 0]
+    term, constraints = {
+        "variance cap": (0, [*budget, risk <= level**2]),
+        "norm cap": (0, [cp.sum(x) == 1, cp.norm(root @ x) <= level]),
+        "norm in the objective": (9 * cp.norm(root @ x), budget),
+        "two caps and a risk term": (risk, [*budget, risk <= level**2, cp.norm(x - 1 / n) <= 0.3]),
+        "slack cap": (0, [*budget, risk <= 100]),
+        "apex": (4 * cp.norm(x[:3]), [cp.norm(x) <= 1]),
+    }[kind]
+    return cp.Problem(cp.Minimize(cost @ x + term), constraints), cost, x
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "variance cap",
+        "norm cap",
+        "norm in the objective",
+        "two caps and a risk term",
+        "slack cap",
+        "apex",
+    ],
+)
+def test_second_order_cones_are_solved_warm_and_exactly(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    problem, cost, x = portfolio(kind, rng)
+    solver, centre = plugin_solver(problem, cost), cost.value
+    cold = mock.Mock(side_effect=Interior.solve)
+    monkeypatch.setattr(Interior, "solve", lambda *arguments: cold(*arguments))
+    for _ in range(12):
+        cost.value = centre + 0.5 * rng.normal(size=len(centre))
+        problem.solve(solver="SCS", eps=1e-11)
+        atol = 1e-4 if kind == "apex" else 1e-7
+        np.testing.assert_allclose(solver.solve(cost.value).x, x.value, atol=atol)
+    assert cold.call_count <= 3 or kind == "apex"
+
+
+@pytest.mark.parametrize("wealth", [1e-3, 1e3, 1e6])
+@pytest.mark.parametrize("factors", [1, 2])
+def test_a_variance_cap_gives_the_same_shares_in_any_currency(factors, wealth):
+    rng = np.random.default_rng(1)
+    roots, batch = rng.normal(size=(factors, 18, 15)) / 15, rng.normal(size=(4, 15))
+    level = 2 * np.sum(roots.mean(axis=2) ** 2)
+
+    def shares(total):
+        x, cost = cp.Variable(15, nonneg=True), cp.Parameter(15, value=batch[0])
+        risk = sum(cp.sum_squares(root @ x) for root in roots)
+        constraints = [cp.sum(x) == total, risk <= level * total**2]
+        solver = plugin_solver(cp.Problem(cp.Minimize(cost @ x), constraints), cost)
+        return [solver.solve(costs).x / total for costs in batch]
+
+    np.testing.assert_allclose(shares(wealth), shares(1.0), atol=1e-7)
 
 
 def test_failures_name_their_cause():

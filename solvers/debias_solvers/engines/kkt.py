@@ -30,7 +30,7 @@ class KKT:
         active = (duals.row_duals != 0) | (form.row_lower == form.row_upper)
         rows, roots = form.rows[active], None
         if form.cones is not None and duals.cone_duals is not None:
-            give = compliance(form, form.column_costs(at.costs), at.x)
+            give = compliance(form.quadratic, form.column_costs(at.costs), at.x)
             held, roots = linearise(form.cones, at.x, duals.cone_duals, give)
             rows = sp.vstack([rows, held], format="csr")
         rows.eliminate_zeros()

@@ -9,6 +9,7 @@ objective never rises.
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +20,10 @@ from debias_solvers.engines.curved.saddle import Saddle
 from debias_solvers.engines.presolve import Presolved
 from debias_solvers.form import StandardForm
 
-PATIENCE = 4  # primal-dual rounds that may fail to lower the count of faults
+DENSE_PATIENCE, SPARSE_PATIENCE = 12, 4  # primal-dual rounds that may leave no fewer faults
 # Primal rounds that together take about as long as a cold solve.
 DENSE_ROUNDS, SPARSE_ROUNDS = 150, 10
+FEWEST_RELEASED = 8  # in a round, beyond as many as are free already
 REFINEMENTS = 8
 TOLERANCE = 1e-12  # relative to the largest scaled value, or dual
 
@@ -46,15 +48,38 @@ class ActiveSet:
     A guess gives each a side: 1 at its lower bound, -1 at its upper, and otherwise 0.
     """
 
-    def __init__(self, form: StandardForm, tidy: Presolved) -> None:
-        self._tidy = tidy
-        self._saddle = Saddle(form.quadratic, tidy.rows)
-        n, scale = form.n_columns, self._saddle.scale
+    def __init__(self, saddle: Saddle, lower: Floats, upper: Floats) -> None:
+        self._saddle = saddle
+        n, scale = saddle.n_columns, saddle.scale
+        self._bounds = lower[:n], upper[:n]
         self._unit = np.r_[scale[:n], 1 / scale[n:]]
-        self._lower = np.r_[tidy.lower, tidy.row_lower] / self._unit
-        self._upper = np.r_[tidy.upper, tidy.row_upper] / self._unit
+        self._lower, self._upper = lower / self._unit, upper / self._unit
         self._equal = self._lower == self._upper
         self._is_row = np.arange(len(scale)) >= n
+
+    @classmethod
+    def of(cls, form: StandardForm, tidy: Presolved) -> ActiveSet:
+        lower, upper = np.r_[tidy.lower, tidy.row_lower], np.r_[tidy.upper, tidy.row_upper]
+        return cls(Saddle(form.quadratic, tidy.rows), lower, upper)
+
+    def editable(self) -> ActiveSet:
+        """A copy of a dense program, for the two methods below."""
+        twin = copy.copy(self)
+        twin._saddle = copy.copy(self._saddle)
+        twin._saddle.matrix = self._saddle.matrix.copy()
+        twin._unit, twin._upper = self._unit.copy(), self._upper.copy()
+        return twin
+
+    def set_hessian(self, scaled: Floats) -> None:
+        self._saddle.matrix[: len(scaled), : len(scaled)] = scaled
+
+    def set_last_rows(self, rows: Floats, upper: Floats) -> None:
+        (m, n), matrix = rows.shape, self._saddle.matrix
+        rows = rows * self._unit[:n]
+        sizes = np.abs(rows).max(axis=1)
+        self._unit[-m:] = sizes = np.where(sizes > 0, sizes, 1.0)
+        matrix[-m:, :n] = rows = rows / sizes[:, None]
+        matrix[:n, -m:], self._upper[-m:] = rows.T, upper / sizes
 
     def solve(self, costs: Floats, start: Point) -> Point | None:
         """The optimum, searched for from the active set of ``start``, or None."""
@@ -68,19 +93,24 @@ class ActiveSet:
         found = found or self._primal(linear, origin, side, trial)
         if found is None:
             return None
-        x = np.minimum(np.maximum(found.values[:n] * unit[:n], self._tidy.lower), self._tidy.upper)
+        x = np.minimum(np.maximum(found.values[:n] * unit[:n], self._bounds[0]), self._bounds[1])
         return Point(x, found.duals / unit)
 
     def _primal_dual(
         self, linear: Floats, origin: Floats, side: Floats, trial: Trial
     ) -> Trial | None:
-        fewest, patience = np.inf, PATIENCE
+        allowed = DENSE_PATIENCE if self._saddle.dense else SPARSE_PATIENCE
+        fewest, patience = np.inf, allowed
         while not trial.optimal:
             faults = trial.faults
-            fewest, patience = (faults, PATIENCE) if faults < fewest else (fewest, patience - 1)
+            fewest, patience = (faults, allowed) if faults < fewest else (fewest, patience - 1)
             if not faults or patience < 0:
                 return None
-            side = side * ~trial.released + trial.violated
+            released, most = trial.released, FEWEST_RELEASED + len(side) - np.count_nonzero(side)
+            if faults > most:  # most would return to their bounds, after a large factorisation
+                pressure = np.abs(trial.duals) * released
+                released = released & (pressure >= np.sort(pressure)[-most])
+            side = side * ~released + trial.violated
             trial = self._try(linear, origin, side)
         return trial
 

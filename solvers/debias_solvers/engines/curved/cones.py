@@ -28,12 +28,14 @@ def linearise(cones: Cones, x: Floats, duals: Floats, compliance: float) -> tupl
     sizes = np.array([cone.size for cone in cones.cones])
     starts, owner = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
     member = sp.csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))))
-    weight = compliance * np.maximum.reduceat(row_sizes(cones.matrix, 0.0), starts) ** 2
+    largest = np.maximum.reduceat(row_sizes(cones.matrix, 0.0), starts)
+    weight = compliance * largest**2
     force = duals * weight[owner]
 
     is_matrix = np.array([cone.kind == "psd" for cone in cones.cones])
     pressed = (member @ force**2 > np.abs(member @ (force * slack))) & ~is_matrix
     apex = pressed & (member @ slack**2 < APEX**2 * (member @ force**2))
+    apex &= member @ np.abs(slack) < 1e-2 * largest * max(np.abs(x).max(), 1e-2)
     smooth = pressed & ~apex
     identity = sp.eye_array(len(owner), format="csr")
     held = [identity[apex[owner]], member[smooth] @ sp.diags_array(duals)]

@@ -11,6 +11,7 @@ from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum, Sensitivity
 from debias_solvers.engines.curved.active_set import ActiveSet
 from debias_solvers.engines.curved.interior import Interior, Point
+from debias_solvers.engines.curved.second_order import SecondOrder
 from debias_solvers.engines.failures import infeasible
 from debias_solvers.engines.kkt import KKT
 from debias_solvers.engines.presolve import Presolved, once_per_form, presolve
@@ -26,11 +27,18 @@ def _feasible(form: StandardForm) -> Presolved:
 
 
 _interior = once_per_form(lambda form: Interior(form, _feasible(form)))
-_active_set = once_per_form(lambda form: ActiveSet(form, _feasible(form)))
+
+
+@once_per_form
+def _warm_method(form: StandardForm) -> ActiveSet | SecondOrder | None:
+    return (ActiveSet if form.cones is None else SecondOrder).of(form, _feasible(form))
 
 
 class Conic(Engine):
-    """Solves from cold each time. An optimum's state is its ``Point``."""
+    """Solves from the last optimum where it can, and otherwise polishes a cold solve.
+
+    An optimum's state is its ``Point``.
+    """
 
     name = "conic"
     probe_chunks = 16
@@ -38,6 +46,8 @@ class Conic(Engine):
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
         self._tidy = _feasible(form)
+        self._first: Point | None = None
+        self._last: Point | None = None
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
@@ -45,16 +55,24 @@ class Conic(Engine):
 
     def fresh(self) -> Self:
         twin = copy.copy(self)
-        twin.solves = 0
+        twin.solves, twin._last = 0, self._first
         return twin
+
+    def restart(self, start: Optimum) -> None:
+        self._last = start.state
 
     def solve(self, costs: Floats) -> Optimum:
         self.solves += 1
-        point = self._minimise(self.form.column_costs(costs))
+        point = self._last = self._minimise(self.form.column_costs(costs))
         return Optimum(costs.copy(), point.x, self.form.exposure_at(point.x), point)
 
     def _minimise(self, column_costs: Floats) -> Point:
-        return _interior(self.form).solve(self.form, column_costs, self.options)
+        warm = _warm_method(self.form)
+        point = warm.solve(column_costs, self._last) if warm and self._last else None
+        if point is None:
+            rough = _interior(self.form).solve(self.form, column_costs, self.options)
+            point = (warm and warm.solve(column_costs, rough)) or rough
+        return point
 
     def sensitivity(self, at: Optimum) -> Sensitivity:
         form, point, tidy = self.form, at.state, self._tidy
@@ -94,7 +112,7 @@ class Conic(Engine):
 
 
 class Quadratic(Conic):
-    """Solves from the last active set. Where that fails, it polishes a cold solve instead."""
+    """With no cones, even the first solve can start from a guess: that nothing is active."""
 
     name = "qp"
     probe_chunks = 1
@@ -102,25 +120,8 @@ class Quadratic(Conic):
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
         x = np.clip(0.0, self._tidy.lower, self._tidy.upper)
-        self._cold = self._last = Point(x, np.zeros(len(x) + len(self._tidy.kept)))
+        self._first = self._last = Point(x, np.zeros(len(x) + len(self._tidy.kept)))
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
         return super().detect(form, options) if form.cones is None else None
-
-    def fresh(self) -> Self:
-        twin = super().fresh()
-        twin._last = self._cold
-        return twin
-
-    def restart(self, start: Optimum) -> None:
-        self._last = start.state
-
-    def _minimise(self, column_costs: Floats) -> Point:
-        active_set = _active_set(self.form)
-        point = active_set.solve(column_costs, self._last)
-        if point is None:
-            rough = super()._minimise(column_costs)
-            point = active_set.solve(column_costs, rough) or rough
-        self._last = point
-        return point

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import clarabel
 import numpy as np
 import scipy.sparse as sp
 
-from debias_solvers.arrays import Floats
+from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.cancel import cancelled, interruptible
 from debias_solvers.engines.curved.saddle import row_sizes
+from debias_solvers.engines.curved.units import Units, units_at
 from debias_solvers.engines.failures import infeasible, timed_out, unbounded
 from debias_solvers.engines.presolve import Presolved
 from debias_solvers.engines.scaling import INFINITE, typical
@@ -24,6 +25,9 @@ from debias_solvers.options import SolverOptions
 # on a curved boundary is only as exact as the root of the gap, hence the first.
 ATTEMPTS = ((1e-11, 0.99), (1e-8, 0.99), (1e-8, 0.8))
 ACCEPTED = 1e-7
+RESCALINGS = 3
+SOLVED = ("Solved", "AlmostSolved")
+FINAL = ("PrimalInfeasible", "DualInfeasible", "MaxTime")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +39,16 @@ class Point:
     cone_duals: Floats | None = None
 
 
-def compliance(form: StandardForm, costs: Floats, x: Floats) -> float:
+def compliance(hessian: Sparse | None, costs: Floats, x: Floats) -> float:
     """The size of x over that of the objective's gradient."""
-    bend = 0.0 if form.quadratic is None else np.abs(form.quadratic @ x).max()
-    return float(max(np.abs(x).max(), 1e-4) / max(_cost_unit(form, costs), bend))
+    bend = 0.0 if hessian is None else np.abs(hessian @ x).max()
+    return float(max(np.abs(x).max(), 1e-4) / max(_cost_unit(hessian, costs), bend))
 
 
-def _cost_unit(form: StandardForm, costs: Floats) -> float:
-    if form.quadratic is None:
+def _cost_unit(hessian: Sparse | None, costs: Floats) -> float:
+    if hessian is None:
         return typical(costs)
-    curvature = typical(form.quadratic.diagonal())
+    curvature = typical(hessian.diagonal())
     return max(typical(costs), 1e-6 * curvature) if costs.any() else curvature
 
 
@@ -71,39 +75,63 @@ class Interior:
         if form.cones is not None:
             matrix = sp.vstack([matrix, form.cones.matrix])
             self._offset = np.r_[self._offset, form.cones.offset]
-        self._matrix = sp.csc_array(matrix)
-        hessian = sp.csc_array((n, n)) if form.quadratic is None else form.quadratic
-        self._hessian = sp.triu(hessian, format="csc")
+        self._rows, self._matrix = sp.csr_array(matrix), sp.csc_array(matrix)
+        self._flat = sp.csc_array((n, n))
 
     def solve(self, form: StandardForm, costs: Floats, options: SolverOptions) -> Point:
-        unit = _cost_unit(form, costs)
+        """A conic program is solved again where its answer shows that its units were poor."""
+        units = None
+        status, point = self._attempt(form, costs, options, units)
+        for _ in range(RESCALINGS):
+            if form.cones is None or status == "MaxTime":
+                break
+            if units is not None and (status in FINAL or not np.isfinite(point.x).all()):
+                break
+            rough = point.x if status in SOLVED or units is not None else None
+            before, units = units, units_at(rough, self._rows, self._offset, form.cones)
+            if status in SOLVED + FINAL and not units.far_from(before):
+                break
+            again = self._attempt(form, costs, options, units)
+            if status in SOLVED + FINAL and again[0] not in SOLVED + FINAL:
+                break
+            status, point = again
+        if status not in SOLVED:
+            raise _failure(form, status, point.x, options)
+        return replace(point, x=np.clip(point.x, self._tidy.lower, self._tidy.upper))
+
+    def _attempt(
+        self, form: StandardForm, costs: Floats, options: SolverOptions, units: Units | None
+    ) -> tuple[str, Point]:
+        hessian, matrix, offset = form.quadratic, self._matrix, self._offset
+        if units is not None:
+            columns = sp.diags_array(units.columns)
+            hessian = None if hessian is None else sp.csc_array(columns @ hessian @ columns)
+            matrix, offset = sp.csc_array(units.slacks @ matrix @ columns), units.slacks @ offset
+            costs = costs * units.columns
+        unit = _cost_unit(hessian, costs)
         cones = [
             clarabel.ZeroConeT(self._equalities),
             clarabel.NonnegativeConeT(self._inequalities),
         ]
         if form.cones is not None:
             cones += map(_translate, form.cones.cones)
-        data = (self._hessian / unit, costs / unit, self._matrix, self._offset, cones)
+        upper = self._flat if hessian is None else sp.triu(hessian, format="csc") / unit
         for tolerance, step in ATTEMPTS:
-            solver = clarabel.DefaultSolver(*data, _settings(tolerance, step, options))
+            settings = _settings(tolerance, step, options)
+            solver = clarabel.DefaultSolver(upper, costs / unit, matrix, offset, cones, settings)
             solver.set_termination_callback(lambda _: cancelled())
             with interruptible():
                 found = solver.solve()
-            status = str(found.status)
-            if status in ("Solved", "AlmostSolved"):
-                return self._point(form, found, costs, unit)
-            if status in ("PrimalInfeasible", "DualInfeasible", "MaxTime"):
+            if (status := str(found.status)) in SOLVED + FINAL:
                 break
-        raise _failure(form, status, np.array(found.x), options)
 
-    def _point(self, form: StandardForm, found: Any, costs: Floats, unit: float) -> Point:
-        count = self._pick.shape[0]
-        x = np.clip(found.x, self._tidy.lower, self._tidy.upper)
-        duals, slack = unit * np.array(found.z), np.array(found.s)
-        active = duals[:count] * compliance(form, costs, x) > slack[:count]
+        count, x, duals = self._pick.shape[0], np.array(found.x), unit * np.array(found.z)
+        active = duals[:count] * compliance(hessian, costs, x) > found.s[:count]
         active[: self._equalities] = True
+        if units is not None:
+            x, duals = x * units.columns, duals @ units.slacks
         cone_duals = None if form.cones is None else duals[count:]
-        return Point(x, -(duals[:count] * active) @ self._pick, cone_duals)
+        return status, Point(x, self._pick.T @ -(duals[:count] * active), cone_duals)
 
 
 def _failure(form: StandardForm, status: str, ray: Floats, options: SolverOptions) -> SolveError:

@@ -34,6 +34,10 @@ def row_sizes(matrix: Sparse, empty: float = 1.0) -> Floats:
     return np.where(sizes > 0, sizes, empty)
 
 
+def is_dense(size: int, entries: int) -> bool:
+    return size <= DENSE_SIZE or entries > DENSE_SHARE * size**2
+
+
 def _first_units(curvature: Floats, rows: Sparse) -> tuple[Floats, Floats]:
     """Curved columns set the units of their rows, and those the units of the flat columns."""
     unit = 1 / np.sqrt(typical(curvature))
@@ -51,7 +55,9 @@ class Saddle:
     stay rows of their own, with ``D = 1``, because their product can be dense.
     """
 
-    def __init__(self, hessian: Sparse | None, rows: Sparse, roots: Sparse | None = None) -> None:
+    def __init__(
+        self, hessian: Sparse | None, rows: Sparse, roots: Sparse | None = None, dense: bool = False
+    ) -> None:
         n = self.n_columns = rows.shape[1]
         hessian = sp.csr_array((n, n) if hessian is None else hessian)
         roots = sp.csr_array((0, n) if roots is None else roots)
@@ -70,8 +76,7 @@ class Saddle:
             matrix.data = entries * np.repeat(self.scale, counts) * self.scale[matrix.indices]
             if passes_left:
                 self.scale /= np.sqrt(row_sizes(matrix))
-        size = len(self.scale)
-        self.dense = size <= DENSE_SIZE or matrix.nnz > DENSE_SHARE * size**2
+        self.dense = dense or is_dense(len(self.scale), matrix.nnz)
         self.matrix = matrix.toarray() if self.dense else matrix
 
     def factorise(self, kept: Ints) -> Inverse:

@@ -50,6 +50,7 @@ class Separable(Quadratic):
 
     def _minimise(self, column_costs: Floats) -> Point:
         structure, give = self._structure, self._response.give
+        assert self._last is not None
         found = maximise(self._response, column_costs, self._prices(self._last))
         if found is None or not self._precise(column_costs, found[1]):
             return super()._minimise(column_costs)
@@ -58,8 +59,7 @@ class Separable(Quadratic):
         bound_duals = (x - wish) / np.where(give > 0, give, 1.0)
         if (fixed := give == 0).any():
             bound_duals[fixed] = (column_costs + self._curvature * x)[fixed]
-        self._last = Point(x, np.concatenate([bound_duals, row_duals]))
-        return self._last
+        return Point(x, np.concatenate([bound_duals, row_duals]))
 
     def _precise(self, column_costs: Floats, answer: Answer) -> bool:
         free = answer.wish == answer.x
