@@ -64,6 +64,12 @@ class SampleAverage(Procedure):
                 "value, or False, to count them."
             )
         read = reader_for(model).read(model, loss, counts)
+        outside = read.certain + read.penalty
+        if read.form.integer.any() and (read.form.cones or read.costs.curved or outside.matrix.nnz):
+            raise ModelError(
+                "oic cannot refit a model that has both integer variables and quadratic or conic "
+                "terms. Relax the integers, or use a piecewise-linear loss."
+            )
         self._owners = find_owners(read)
         echoes = find_echoes(read, self._owners)
         self._model, self._notes = _counted(echoes.model, penalty)
@@ -73,7 +79,7 @@ class SampleAverage(Procedure):
             self._model = replace(echoes.model, score=lambda x: scores(read.binding.values(x)))
             self._notes = ()
         if echoes.model is not read:
-            self._notes += ("The objective's term in the samples' mean counts as part of loss.",)
+            self._notes += ("The samples' mean or variance in the objective is refitted too.",)
         if len(echoes.mean_rows):
             self._notes += (
                 "A constraint holds the samples' mean. It is taken as exact, so the decision may "

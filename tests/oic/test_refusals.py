@@ -20,6 +20,7 @@ FEATURES, OUTCOMES = models.regression_data(np.random.default_rng(0), 12, 2)
 x, u, w, mean = cp.Variable(2), cp.Variable(12), cp.Variable(12), cp.Parameter(2, name="mean")
 residual = FEATURES @ x - OUTCOMES
 loss = cp.square(residual)
+weighted = cp.multiply(np.arange(1, 13) / 78, loss)
 
 
 def least(objective, *constraints):
@@ -56,6 +57,9 @@ CASES = [
     ("convexity", lambda: oic(least(-cp.mean(loss)), loss)),
     ("convexity", lambda: oic(least(cp.mean(loss), cp.norm(x) >= 1), loss)),
     ("counts=", lambda: oic(least(np.arange(1, 13) @ loss), loss)),
+    ("holds unequal", lambda: oic(least(cp.sum(weighted)), weighted)),
+    ("holds unequal", lambda: pyomo_case(lambda m, i: (i + 1) / 10 * square(m, i))),
+    ("both integer", lambda: oic(least(cp.mean(loss), x == cp.Variable(2, integer=True)), loss)),
     ("proportion", lambda: oic(least(cp.mean(loss)), loss, counts=np.arange(1, 13))),
     ("whole number", lambda: oic(least(cp.mean(loss)), loss, counts=np.full(12, 1 / 12))),
     ("ties several", lambda: oic(least(cp.mean(u), u >= loss, cp.sum(u) <= 99), u)),

@@ -72,6 +72,15 @@ def test_the_mean_return_beside_cvar_is_refitted_too(mean):
     assert result.value == pytest.approx(refitted(whole, 0, BUDGET).mean())
 
 
+def test_the_sample_covariance_beside_the_returns_is_refitted_too():
+    risk = 0.5 * cp.quad_form(x, np.cov(RETURNS.T, ddof=0))
+    result = oic(least(risk - cp.mean(gain), BUDGET), gain, method=LOO)
+    whole = 0.5 * cp.square((RETURNS - RETURNS.mean(axis=0)) @ x) - gain
+    assert result.value == pytest.approx(refitted(whole, 0, BUDGET).mean())
+    known = oic(least(risk + cp.quad_form(x, np.eye(3)) - cp.mean(gain), BUDGET), gain)
+    assert "known exactly" in known.notes[-1]
+
+
 def test_constraints_on_the_samples():
     risk = level + cp.mean(excess) / 0.2
     assert "mean" in oic(least(risk, [*TAIL, cp.mean(gain) >= 0]), excess).notes[1]

@@ -23,6 +23,7 @@ from debias_solvers.adapters.loss.model import (
     Quadratic,
     per_observation,
     read_counts,
+    refuse_probabilities,
 )
 from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.errors import ModelError
@@ -40,7 +41,11 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
     minimised = whole if sense == 1 else -whole
     if not minimised.is_convex():
         raise not_dcp(problem.objective)
-    objective = Objective(minimised, snapshot.copy(vector))
+    vector = snapshot.copy(vector)
+    for factor in vector.args if isinstance(vector, cp.multiply) else ():
+        if factor.is_constant() and not sp.issparse(factor.value):
+            refuse_probabilities(np.ravel(factor.value))
+    objective = Objective(minimised, vector)
 
     variables = problem.variables()
     pieces = _Pieces(objective, samples.size)

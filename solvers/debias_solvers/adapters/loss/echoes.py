@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
+from debias_solvers.adapters.loss.curves import Layer
 from debias_solvers.adapters.loss.model import LossModel
 from debias_solvers.adapters.loss.structure import SHARED, Owners
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
@@ -17,7 +18,7 @@ DIGITS = 9  # to which two directions must agree
 @dataclass(frozen=True, eq=False)
 class Echoes:
     """Attributes:
-    model: Where the objective held the samples' mean, each sample's cost now has its own part.
+    model: Each sample's cost has its part of the objective's sample mean and variance.
     mean_rows: Shared constraints whose coefficients are the samples' mean.
     sample_rows: Shared constraints whose coefficients are single samples' data.
     """
@@ -31,7 +32,7 @@ def find_echoes(model: LossModel, owners: Owners) -> Echoes:
     """Rows are compared by their direction, over the columns in which the samples differ."""
     rows, mean_rows, sample_rows = model.form.rows, np.zeros(0, int), np.zeros(0, int)
     shared = np.flatnonzero((owners.row == SHARED) & (np.diff(rows.indptr) > 1))
-    if not (len(shared) or model.certain.linear.any()):
+    if not (len(shared) or model.certain.linear.any() or model.certain.matrix.nnz):
         return Echoes(model, mean_rows, sample_rows)
     weights = model.counts / model.counts.sum()
     decided = (owners.column == SHARED) & (model.variable >= 0)
@@ -48,6 +49,7 @@ def find_echoes(model: LossModel, owners: Owners) -> Echoes:
         # Selections, such as a row of the identity, are alike by chance.
         if len(np.unique(each)) <= min(varied.sum(), len(each) - 1):
             continue
+        model = _with_variance(model, data @ sp.diags_array(1.0 * varied), weights, axes[:, 0])
         if np.isin(each, found[1:]).mean() > 0.5:
             sample_rows = np.r_[sample_rows, shared[np.isin(found[1:], each)]]
             sample_rows = sample_rows[~_idle(model)[sample_rows]]
@@ -56,7 +58,7 @@ def find_echoes(model: LossModel, owners: Owners) -> Echoes:
             mean_rows = np.r_[mean_rows, shared[alike[1:]]]
             if alike[0]:
                 factor = model.certain.linear @ axes[:, 0] / (mean @ axes[:, 0])
-                model = _moved(model, data @ sp.diags_array(factor * varied), weights)
+                model = _with_mean(model, data @ sp.diags_array(factor * varied), weights)
     return Echoes(model, mean_rows, sample_rows)
 
 
@@ -95,10 +97,42 @@ def _directions(pairs: Floats) -> Floats:
     return angles
 
 
-def _moved(model: LossModel, part: Sparse, weights: Floats) -> LossModel:
+def _with_mean(model: LossModel, part: Sparse, weights: Floats) -> LossModel:
     return replace(
         model,
         certain=replace(model.certain, linear=model.certain.linear - weights @ part),
         costs=replace(model.costs, linear=sp.csr_array(model.costs.linear + part)),
         curves=replace(model.curves, linear=sp.csr_array(model.curves.linear + part)),
+    )
+
+
+def _with_variance(model: LossModel, data: Sparse, weights: Floats, probe: Floats) -> LossModel:
+    """The model unchanged, unless its quadratic term is a multiple of the data's covariance."""
+    matrix, costs, curves, n = model.certain.matrix, model.costs, model.curves, len(weights)
+    levels = data @ probe
+    found, expected = matrix @ probe, (weights * (levels - weights @ levels)) @ data
+    if not found.any() or (matrix @ (1.0 * (probe == 0))).any():
+        return model
+    factor = found @ probe / (expected @ probe)
+    if not np.allclose(found, factor * expected, rtol=0, atol=10**-DIGITS * abs(found).max()):
+        return model
+    centred = data - sp.csr_array(np.ones((n, 1))) @ sp.csr_array([weights @ data])
+    squares, before = factor / 2 * sp.eye_array(n), len(curves.shift)
+    return replace(
+        model,
+        certain=replace(model.certain, matrix=sp.csc_array(matrix.shape)),
+        costs=replace(
+            costs,
+            loading=sp.hstack([costs.loading, squares], format="csr"),
+            factor=sp.vstack([costs.factor, centred], format="csr"),
+            shift=np.r_[costs.shift, np.zeros(n)],
+        ),
+        curves=replace(
+            curves,
+            loading=sp.hstack([curves.loading, squares], format="csr"),
+            inner=sp.vstack([curves.inner, centred], format="csr"),
+            feed=sp.block_diag([curves.feed, sp.csr_array((n, n))], format="csr"),
+            shift=np.r_[curves.shift, np.zeros(n)],
+            layers=(*curves.layers, Layer("power", 2, before + np.arange(n))),
+        ),
     )

@@ -160,6 +160,16 @@ def per_observation(weights: Floats, counts: Ints, samples: Layout) -> Floats:
     return scales
 
 
+def refuse_probabilities(factors: Floats) -> None:
+    """``factors`` multiply the entries of a loss, inside it."""
+    unequal = factors.min() > 0 and np.ptp(factors) > WEIGHT_TOLERANCE * factors.max()
+    if unequal and abs(factors.sum() - 1) < WEIGHT_TOLERANCE:
+        raise ModelError(
+            "loss holds unequal probabilities, so its entries are not equal observations. Pass "
+            "each scenario's cost without them, and counts= with how often each was observed."
+        )
+
+
 def not_in_objective() -> ModelError:
     return ModelError(
         "loss is not a term of this model's objective. Pass the cost of each sample whose sum or "

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from pyomo.core import Expression, Reference, Var
+from pyomo.core import Expression, Reference, Var, is_fixed, value
+from pyomo.core.expr.numeric_expr import ProductExpression
 
 from debias_solvers.adapters.convexity import ROUNDING
 from debias_solvers.adapters.loss.curves import Curves, Layer
@@ -18,6 +19,7 @@ from debias_solvers.adapters.loss.model import (
     Quadratic,
     per_observation,
     read_counts,
+    refuse_probabilities,
 )
 from debias_solvers.adapters.loss.pyomo_objective import spelled_out, without_penalty
 from debias_solvers.adapters.pyomo import assemble, sense_of
@@ -58,6 +60,9 @@ def read(model: Any, loss: Any, counts: Any) -> LossModel:
     expander = Expander((), symbolic.variables)
     expander.fixed += symbolic.fixed
     polynomials = [expander.expand(entry, entry) for entry in entries]
+    bodies: list[Any] = [getattr(entry, "expr", None) for entry in entries]
+    if all(isinstance(b, ProductExpression) and is_fixed(b.args[0]) for b in bodies):
+        refuse_probabilities(np.array([value(body.args[0]) for body in bodies], dtype=float))
     constraints = Constraints(expander)
     constraints.read(model)
     symbolic.variables = expander.variables
