@@ -152,16 +152,16 @@ def startup(arguments):
 
 
 def parallel_speed_up(_):
-    model = models.knapsack(4, 50)
+    model = models.facility_location(20, 60)
 
     def run(n_jobs):
         return timed(dbo.stein_select, **opener(model, "cvxpy")(), n_jobs=n_jobs)
 
-    dbo.stein_select(**opener(models.knapsack(2, 8), "cvxpy")(), n_jobs=2)  # the imports
+    dbo.stein_select(**opener(models.facility_location(3, 5), "cvxpy")())  # the imports
     runs = {n_jobs: run(n_jobs) for n_jobs in (1, 2, None)}
     alone, first = runs.pop(1)
     print_table(
-        "Workers in a default `stein_select` on a 4x50 knapsack",
+        "Workers in a default `stein_select` on 20x60 facility location",
         ["`n_jobs`", "Seconds", "Same value", "Speed-up", "Target on two cores"],
         [["1", alone, "", "", ""]]
         + [
