@@ -51,13 +51,14 @@ def run_instance(cell, seed, number):
     row |= {"stderr default": plain.stderr, "error in sample": plain.in_sample - plain.true}
     row |= {"error after": default.value - default.true, "stderr after": default.stderr}
     row |= {"gap SAA": plain.gap, "gap Bayes": bayes.choices.gap, "gap default": default.gap}
-    return pd.DataFrame({key: np.asarray(column) for key, column in row.items()})
+    frame = pd.DataFrame({key: np.asarray(column) for key, column in row.items()})
+    return frame.assign(costs=len(case.truth))
 
 
 def figures(runs):
     """One cell's figures. Regrets and gaps are in units of SAA's gap."""
     rmse = np.sqrt((runs.filter(like="error ") ** 2).mean()).rename(lambda name: name[6:])
-    relative = runs.filter(regex="^(regret|gap) ").mean() / runs["gap SAA"].mean()
+    relative = runs.filter(regex="^(regret|gap) ").mean() / (runs["gap SAA"].mean() or np.nan)
     found = {f"vs {name}": rmse["default"] / rmse[name] for name in ("in sample", "Stein", "VGC")}
     found["vs best"] = rmse["default"] / rmse[["Stein", "VGC", "5-fold"]].min()
     for name in "default", "after":
@@ -96,15 +97,17 @@ def print_tables(chosen, results):
     ]
     print(markdown(["cell", "data sets", *columns], rows))
     groups = {cell.family: [c for c in chosen if c.family == cell.family] for cell in chosen}
+    groups["1,000 costs or more"] = [c for c in chosen if results[c][0].costs[0] >= 1000]
     means = {
         name: sum(copies[cell] for cell in group) / len(group)
         for name, group in (groups | {"all": chosen}).items()
+        if group
     }
     rows = [[name, *(brief(mean[c]) for c in columns)] for name, mean in means.items()]
     print(markdown(["mean over cells", *columns], rows))
-    for rival in "Stein", "VGC", "5-fold":
-        ratio = means["all"]["regret default"] / means["all"][f"regret {rival}"]
-        print(f"Regret in the same class, against {rival}: {brief(ratio)}")
+    for name, mean in means.items():
+        ratios = [brief(mean["regret default"] / mean[f"regret {r}"]) for r in ("Stein", "5-fold")]
+        print(f"Regret in the same class against Stein and 5-fold, {name}: {', '.join(ratios)}")
     for column in (
         "vs best",
         "gap default",

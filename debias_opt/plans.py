@@ -74,7 +74,7 @@ def make_plan(task: Task, policy: Policy) -> Plan:
     if isinstance(policy, Fixed):
         return Plan(policy, task, pricing, task.engine, _complete(task, policy))
     costs = pricing(task.noise.evidence)
-    if task.noise.resampled or _has_ties(costs[task.noise.stderr > 0]):
+    if task.noise.resampled or _has_ties(costs, task.noise.stderr):
         pricing = replace(pricing, nudges=task.nudges)
     if np.isfinite(task.low).any() or np.isfinite(task.high).any():
         # Costs that are clipped alike would tie too, and a loop of free arcs would be optimal.
@@ -87,8 +87,10 @@ def make_plan(task: Task, policy: Policy) -> Plan:
     return Plan(policy, task, pricing, engine, engine.solve(pricing(task.noise.evidence)))
 
 
-def _has_ties(costs: Floats) -> bool:
-    return bool((np.diff(np.sort(costs)) == 0).any())
+def _has_ties(costs: Floats, stderr: Floats) -> bool:
+    """Among many costs, ties that matter show in a sample."""
+    some = slice(None, None, 1 + len(costs) // 10_000)
+    return bool((np.diff(np.sort(costs[some][stderr[some] > 0])) == 0).any())
 
 
 def _variant(task: Task, form: StandardForm) -> Engine:

@@ -33,7 +33,8 @@ class SplitNoise(Noise):
         """Each level trains on fewer observations than the one before, down to one."""
         sizes = [self.sizes]
         for level in wanted:
-            nearest = np.rint(self.sizes / (1 + level)).astype(int)
+            # The second level rounds away from the first: close ones extrapolate noisily.
+            nearest = (self.sizes / (1 + level) + 0.5 * (len(sizes) == 1)).astype(int)
             most = np.maximum(sizes[-1] - 1, 1)
             if len(sizes) < len(wanted):  # leave room for the next level
                 nearest = np.maximum(nearest, 2)

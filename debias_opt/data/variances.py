@@ -67,7 +67,7 @@ def computed_from_estimates(estimate: Floats, stderr: Floats) -> bool:
     """
     uncertain = np.flatnonzero(stderr > 0)
     # A fixed subsample keeps the test cheap, and its order breaks ties in the sort below.
-    some = np.random.default_rng(0).choice(uncertain, min(len(uncertain), 20_000), replace=False)
+    some = np.random.default_rng(0).choice(uncertain, min(len(uncertain), 6_000), replace=False)
     z, sigma = estimate[some], stderr[some]
     if len(z) < 8 or np.ptp(sigma) <= 1e-9 * sigma.max():
         return False

@@ -22,7 +22,7 @@ from debias_opt.estimators.stein import check_kernel, check_width
 from debias_opt.plans import Plan
 from debias_solvers.arrays import Floats
 
-_REACH = 4.5  # widths of a Gaussian kernel, beyond which it is negligible
+_REACH = 4.0  # widths of a Gaussian kernel, beyond which it is negligible
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +54,7 @@ class DualStein(Method):
 
     def _score(self, plan: Plan) -> Score:
         assert self.bandwidth, "settle comes first"
-        task, response, width = plan.task, Response(plan), self.bandwidth
+        task, response, width = plan.task, Response(plan), float(self.bandwidth)
         smooth, errors = plan.exposure, {}
         if response.differentiable:
             shares = slopes = response.derivative()

@@ -86,8 +86,12 @@ class JointStein(Method):
 
 
 def lowest_level(flips: float) -> float:
-    """Keeps the bias, of order ``level**2``, in step with the error, of order ``flips**-0.5``."""
-    return float(min(0.5, max(flips, 1.0) ** -0.25))
+    """Keeps the bias, of order ``level**2``, in step with the error, of order ``flips**-0.5``.
+
+    Below 81 flips the bias hardly counts, and the accuracy study favours higher levels.
+    """
+    flips = max(flips, 9.0)
+    return float(max(flips**-0.25, 3 * flips**-0.5))
 
 
 def _draws(plans: Sequence[Plan], levels: Sequence[float], numbers: range) -> list[Draw]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TypeVar
 
@@ -83,9 +83,11 @@ class Response:
         grid = np.linspace(-1, 1, 2 if isinstance(self.rule, Affine) and not curved else _GRID)
         if curved:
             return self._drops_between_probes(reach, grid)
+        # The two ends of a linear rule are worth keeping; a whole grid would take too much memory.
+        costs_at = lru_cache(2)(lambda u: self._costs(u * reach))
         low, high = plan.optimum.costs, plan.optimum.costs
         for u in grid:
-            costs = plan.pricing.clip(self._costs(u * reach))
+            costs = plan.pricing.clip(costs_at(u))
             low, high = np.minimum(low, costs), np.maximum(high, costs)
         if fixed_duals:
             steps = plan.engine.thresholds(plan.optimum, low, high)
@@ -93,7 +95,7 @@ class Response:
             steps = self._breakpoints(low, high)
         # A step lies wherever the plug-in cost crosses it, which may be more than once.
         parts = []
-        gaps = ((u, self._costs(u * reach)[steps.index] - steps.cost) for u in grid)
+        gaps = ((u, costs_at(u)[steps.index] - steps.cost) for u in grid)
         for (start, before), (stop, after) in pairwise(gaps):
             k = np.flatnonzero((before < 0) != (after < 0))
             index, rise = steps.index[k], after[k] - before[k]

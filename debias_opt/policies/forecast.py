@@ -51,7 +51,7 @@ def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats
         if _varies(level):
             features = [np.log(level), *features, level]
         if features:
-            columns = np.column_stack(features[: 1 + spare // _COSTS_PER_FEATURE])
+            columns = np.array(features[: 1 + spare // _COSTS_PER_FEATURE]).T
             mean[at], spread[at], found = _following(
                 design[used], columns, level, estimate[at], variance[at], spread[at[0]]
             )

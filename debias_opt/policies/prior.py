@@ -34,8 +34,8 @@ def with_intercept(covariates: Floats | Sparse | None, size: int) -> Floats | Sp
     if covariates is None:
         return ones
     if isinstance(covariates, np.ndarray):
-        varied = covariates[:, np.ptp(covariates, axis=0) > 0]
-        return np.asfortranarray(np.hstack([ones, (varied - varied.mean(0)) / varied.std(0)]))
+        varied = (column for column in np.asfortranarray(covariates).T if np.ptp(column) > 0)
+        return np.array([ones[:, 0], *((c - c.mean()) / c.std() for c in varied)]).T
     from scipy import sparse
 
     norms = np.sqrt(np.asarray(covariates.multiply(covariates).mean(axis=0))).ravel()
