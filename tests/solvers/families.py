@@ -83,6 +83,13 @@ def path_with_budget(rng):
     return _with_rows(form, tolls[None], -np.inf, 1.2 * tolls @ cold_solve(form, tolls))
 
 
+def simple_path(rng):
+    form = (grid if rng.random() < 0.3 else roads)(rng)
+    ends = form.rows.toarray() * rng.choice([-1, 1]) > 0
+    form = _with_rows(form, ends * 1.0, np.full(len(ends), -np.inf), np.ones(len(ends)))
+    return replace(form, integer=np.full(form.n_columns, rng.random() < 0.5))
+
+
 def general(rng):
     """Equalities, ranges and free columns, tight at a vertex that is degenerate."""
     m, n = _size(rng, 3, 8), _size(rng, 4, 10)
@@ -172,6 +179,6 @@ def draw_costs(family, form, rng, tied=False):
 
 LINEAR = (
     *(grid, roads, flow, assignment, matching, transport, box, top_k, few_rows, groups),
-    *(path_with_budget, general, exposed, knapsack, facility, mixed_integer, integer),
+    *(path_with_budget, simple_path, general, exposed, knapsack, facility, mixed_integer, integer),
 )
 CURVED = (risk, variance_cap)

@@ -16,6 +16,7 @@ STRUCTURED: tuple[str, ...] = (
     "network.assignment:Assignment",
     "few_rows.boxed:FewRows",
     "network.flow:MinCostFlow",
+    "network.simple_path:SimplePath",
     "few_rows.separable:Separable",
 )
 GENERAL: tuple[str, ...] = (

@@ -75,6 +75,39 @@ def test_side_constraint_is_dropped_only_if_no_path_breaks_it(rng):
         checked_engine(limited, rng)
 
 
+@seeded(15)
+def test_rows_that_only_forbid_loops_keep_a_path_fast_and_right(rng):
+    form = networks.path(rng, cyclic=True, n=8)
+    balance = form.rows.toarray()
+    both_ways = np.unique(np.abs(balance).T @ np.abs(balance) == 2, axis=0)
+    limits = np.vstack([balance > 0, balance < 0, both_ways])
+    form = with_rows(form, limits, np.full(len(limits), -np.inf), np.ones(len(limits)))
+    form = replace(form, integer=np.full(form.n_columns, rng.random() < 0.5))
+    disguised = networks.disguise(form, rng)
+    assert checked_engine(disguised, rng) == checked_engine(disguised, rng, -2) == "shortest-path"
+
+    engine, costs = build_engine(form, SolverOptions()), rng.uniform(0.1, 2, form.n_costs)
+    index = rng.integers(form.n_costs, size=6)
+    values = costs[index] * rng.choice([-4, 0.1, 3], 6)
+    for j, value, y in zip(
+        index, values, engine.probe(engine.solve(costs), index, values), strict=True
+    ):
+        moved = np.where(np.arange(len(costs)) == j, value, costs)
+        assert y == pytest.approx(cold_solve(form, moved)[j], abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("arcs", "low", "high"),
+    [([5, 26], 0.5, 1), ([0, 1], -np.inf, 1), ([5, 26], -np.inf, 0.5)],
+    ids=["must visit", "two in a row", "half a visit"],
+)
+def test_rows_that_a_path_can_break_are_kept(arcs, low, high):
+    ends = GRID.rows.toarray() < 0
+    rows = np.vstack([ends, np.isin(range(GRID.n_columns), arcs)])
+    form = with_rows(GRID, rows, [-np.inf] * len(ends) + [low], [1] * len(ends) + [high])
+    assert build_engine(form, SolverOptions()).name == "highs-lp"
+
+
 @seeded(10)
 def test_shares_of_demand_are_a_flow_unless_they_are_whole(rng):
     demand = rng.uniform(1, 3, 9)

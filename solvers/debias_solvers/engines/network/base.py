@@ -54,7 +54,7 @@ class NetworkEngine(Engine, Generic[Plan]):
 
     def __init__(self, form: StandardForm, options: SolverOptions) -> None:
         super().__init__(form, options)
-        network, plan = find_network(form), self._plan_for(form)
+        network, plan = find_network(self._flow_form()), self._plan_for(self._flow_form())
         assert network is not None and plan is not None, "build it through detect"
         self.network, self.plan = network, plan
         self.releases_gil = network.n_arcs >= self._threaded_arcs
@@ -71,6 +71,10 @@ class NetworkEngine(Engine, Generic[Plan]):
     @abstractmethod
     def _arc_steps(self, state: Any, costs: Floats, arcs: Ints, moves: Floats) -> ArcSteps:
         """For each k, the steps as the cost of ``arcs[k]`` moves by less than ``moves[k]``."""
+
+    def _flow_form(self) -> StandardForm:
+        """The form that holds the network."""
+        return self.form
 
     def _new_backup(self) -> Engine:
         return build_engine(self.form, self.options, "highs")
@@ -146,7 +150,7 @@ class NetworkEngine(Engine, Generic[Plan]):
         move, because the costs at which a solution is optimal form a convex set. The steps of such
         a cost mark the end of that guarantee.
         """
-        weights = _arc_weights(self.form)
+        weights = _arc_weights(self._flow_form())
         moved = np.flatnonzero(moves)
         entries = weights[index[moved]]
         count = np.diff(entries.indptr)

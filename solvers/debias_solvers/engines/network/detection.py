@@ -30,7 +30,7 @@ _SPREAD = 1e10  # of all supplies to the smallest amount, beyond which rounding 
 @once_per_form
 def find_network(form: StandardForm) -> Network | None:
     """A network with the same optima as the form at any costs, or None."""
-    tidy = None if form.curved else _without_closed_arcs(form)
+    tidy = None if form.curved else without_closed_arcs(form)
     keep = None if tidy is None else _rows_of_two_per_column(tidy.rows)
     if tidy is None or keep is None:
         return None
@@ -38,7 +38,7 @@ def find_network(form: StandardForm) -> Network | None:
     return network if network is not None and _imply_the_rest(form, tidy, keep) else None
 
 
-def _without_closed_arcs(form: StandardForm) -> Presolved | None:
+def without_closed_arcs(form: StandardForm) -> Presolved | None:
     """The tidied rows, once sums held at zero, such as "nothing enters the source", are gone."""
     tidy = presolve(form)
     if tidy is None or not ((tidy.row_lower == 0) | (tidy.row_upper == 0)).any():

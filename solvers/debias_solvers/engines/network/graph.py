@@ -62,7 +62,7 @@ class ArcSteps(NamedTuple):
     """Answers to queries, each of which moves the cost of one arc in one direction.
 
     The arc of ``query[k]`` gains or loses ``amount[k] > 0`` of flow once its cost has moved by
-    ``distance[k]``. An infinite amount means that the model is unbounded from there on.
+    ``distance[k]``. An infinite amount means that only a solve can tell from there on.
     """
 
     query: Ints
