@@ -209,7 +209,7 @@ def test_second_order_cones_are_solved_warm_and_exactly(kind, monkeypatch):
     assert cold.call_count <= 3 or kind == "apex"
 
 
-@pytest.mark.parametrize("wealth", [1e-3, 1e3, 1e6])
+@pytest.mark.parametrize("wealth", [1e-3, 1e3, 1e8])
 @pytest.mark.parametrize("factors", [1, 2])
 def test_a_variance_cap_gives_the_same_shares_in_any_currency(factors, wealth):
     rng = np.random.default_rng(1)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from debias_solvers import InfeasibleError, SolverOptions
+from debias_solvers.engines import jit
 from debias_solvers.engines.few_rows import groups, linear, lockstep
 from debias_solvers.engines.registry import build_engine
 from tests.solvers.families import untidy
@@ -176,6 +177,17 @@ def test_large_models_need_no_general_solver_and_few_re_solves(monkeypatch):
         assert_best(form, costs, at)
         engine.breakpoints(at, costs - 0.3, costs + 0.3)
         assert engine.solves < 80
+
+
+@pytest.mark.parametrize("family", [boxed, grouped])
+def test_compiling_changes_no_digit(family, monkeypatch):
+    rng = np.random.default_rng(2)
+    form, batch = family(rng, 2500), [rng.normal(size=2500), rng.integers(-9, 9, 2500) / 7]
+    answers = []
+    for steps in (np.inf, 0):
+        monkeypatch.setattr(jit, "INTERPRETED_STEPS", steps)
+        answers.append([at.x for at in engine_for(form, LINEAR[family]).solve_batch(batch)])
+    np.testing.assert_array_equal(*answers)
 
 
 def test_a_solve_with_no_proof_goes_to_highs(monkeypatch):

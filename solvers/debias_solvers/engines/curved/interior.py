@@ -21,9 +21,10 @@ from debias_solvers.errors import SolveError
 from debias_solvers.form import Cone, StandardForm
 from debias_solvers.options import SolverOptions
 
-# The tolerance aimed for, and the longest step toward the boundary, of each attempt. A decision
-# on a curved boundary is only as exact as the root of the gap, hence the first.
-ATTEMPTS = ((1e-11, 0.99), (1e-8, 0.99), (1e-8, 0.8))
+# The tolerance aimed for, the longest step toward the boundary, and the shift of the diagonal, of
+# each attempt. A decision on a curved boundary is only as exact as the root of the gap, hence the
+# first.
+ATTEMPTS = ((1e-11, 0.99, 1e-8), (1e-8, 0.99, 1e-7), (1e-8, 0.8, 1e-8))
 ACCEPTED = 1e-7
 RESCALINGS = 3
 SOLVED = ("Solved", "AlmostSolved")
@@ -106,8 +107,8 @@ class Interior:
         if units is not None:
             columns = sp.diags_array(units.columns)
             hessian = None if hessian is None else sp.csc_array(columns @ hessian @ columns)
-            matrix, offset = sp.csc_array(units.slacks @ matrix @ columns), units.slacks @ offset
-            costs = costs * units.columns
+            matrix = sp.csc_array(units.second @ (units.first @ matrix) @ columns)
+            offset, costs = units.second @ (units.first @ offset), costs * units.columns
         unit = _cost_unit(hessian, costs)
         cones = [
             clarabel.ZeroConeT(self._equalities),
@@ -116,8 +117,8 @@ class Interior:
         if form.cones is not None:
             cones += map(_translate, form.cones.cones)
         upper = self._flat if hessian is None else sp.triu(hessian, format="csc") / unit
-        for tolerance, step in ATTEMPTS:
-            settings = _settings(tolerance, step, options)
+        for attempt in ATTEMPTS:
+            settings = _settings(*attempt, options)
             solver = clarabel.DefaultSolver(upper, costs / unit, matrix, offset, cones, settings)
             solver.set_termination_callback(lambda _: cancelled())
             with interruptible():
@@ -129,7 +130,7 @@ class Interior:
         active = duals[:count] * compliance(hessian, costs, x) > found.s[:count]
         active[: self._equalities] = True
         if units is not None:
-            x, duals = x * units.columns, duals @ units.slacks
+            x, duals = x * units.columns, duals @ units.second @ units.first
         cone_duals = None if form.cones is None else duals[count:]
         return status, Point(x, self._pick.T @ -(duals[:count] * active), cone_duals)
 
@@ -148,9 +149,10 @@ def _failure(form: StandardForm, status: str, ray: Floats, options: SolverOption
     )
 
 
-def _settings(tolerance: float, step: float, options: SolverOptions) -> Any:
+def _settings(tolerance: float, step: float, shift: float, options: SolverOptions) -> Any:
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.max_threads, settings.max_step_fraction = False, 1, step
+    settings.static_regularization_constant = shift
     settings.chordal_decomposition_enable = False  # it completes the duals only roughly
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
     settings.reduced_tol_gap_abs = settings.reduced_tol_gap_rel = ACCEPTED

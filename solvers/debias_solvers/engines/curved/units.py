@@ -22,10 +22,11 @@ DECADES = 2.5  # Clarabel copes with units that are off by this many powers of t
 
 
 class Units(NamedTuple):
-    """Each column's unit, and the map that is applied to the slacks."""
+    """Each column's unit, and two maps for the slacks, whose product would lose digits."""
 
     columns: Floats
-    slacks: Sparse
+    first: Sparse  # takes the sums and differences
+    second: Sparse
 
     def far_from(self, other: Units | None) -> bool:
         ratios = self.columns if other is None else self.columns / other.columns
@@ -62,9 +63,14 @@ def units_at(x: Floats | None, matrix: Sparse, offset: Floats, cones: Cones) -> 
     lone = np.diff(squares.indptr) == 1
     columns[squares[lone].indices] = difference[lone] / np.abs(2 * squares[lone].data)
 
-    boosts, diagonal, beside = np.sqrt(difference / total), np.ones(count), np.zeros(count - 1)
-    diagonal[tips] = diagonal[tips + 1] = (boosts + 1 / boosts) / 2
-    beside[tips] = (boosts - 1 / boosts) / 2
-    boost = sp.diags_array([beside, diagonal, beside], offsets=(-1, 0, 1), format="csr")
-    largest = np.maximum.reduceat(row_sizes(boost @ matrix @ sp.diags_array(columns), 0.0), starts)
-    return Units(columns, sp.diags_array(1 / np.where(largest > 0, largest, 1.0)[owner]) @ boost)
+    signs, beside, factors = np.ones(count), np.zeros(count - 1), np.ones(count)
+    signs[tips + 1], beside[tips] = -1.0, 1.0
+    mix = sp.diags_array([beside, signs, beside], offsets=(-1, 0, 1), format="csr")
+    boosts = np.sqrt(difference / total)
+    factors[tips], factors[tips + 1] = boosts / 2, 0.5 / boosts
+    boost = mix @ sp.diags_array(factors)
+    entries = row_sizes(boost @ (mix @ matrix) @ sp.diags_array(columns), 0.0)
+    largest = np.maximum.reduceat(entries, starts)
+    return Units(
+        columns, mix, sp.diags_array(1 / np.where(largest > 0, largest, 1.0)[owner]) @ boost
+    )

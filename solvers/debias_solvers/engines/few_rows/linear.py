@@ -46,7 +46,7 @@ class Linear(Engine):
 
     def __init__(self, form: StandardForm, options: SolverOptions, structure: Structure) -> None:
         super().__init__(form, options)
-        self._structure = structure
+        self._structure, self._rounded = structure, form.integer.any()
         exposed = Columnwise.of(form)
         self._columnwise = exposed is not None
         if exposed is not None:
@@ -68,7 +68,7 @@ class Linear(Engine):
     def _margins(self, at: Optimum) -> Margins: ...
 
     def _optimum(self, costs: Floats, x: Floats, state: State) -> Optimum:
-        if self.form.integer.any():
+        if self._rounded:
             x = np.where(self.form.integer, np.round(x), x)
         return Optimum(costs, x, self.form.exposure_at(x), state)
 
@@ -102,11 +102,14 @@ class Linear(Engine):
         if not self._columnwise:
             return super().thresholds(at, low, high)
         margins = self._margins(at)
-        drop = np.abs(self._factor) * margins.height[self._column]
-        index = np.flatnonzero((drop > 0) & (low < high))
-        cost = at.costs[index] + margins.move[self._column[index]] / self._factor[index]
-        inside = (low[index] <= cost) & (cost <= high[index])
-        return Steps(index[inside], cost[inside], drop[index[inside]])
+        move, height = margins.move, margins.height
+        if not self.form.exposes_columns:
+            with np.errstate(divide="ignore", invalid="ignore"):  # such costs have no height
+                move = move[self._column] / self._factor
+            height = np.abs(self._factor) * height[self._column]
+        cost = at.costs + move
+        index = np.flatnonzero((low <= cost) & (cost <= high) & (low < high) & (height > 0))
+        return Steps(index, cost.take(index), height.take(index))
 
     def probe(self, at: Optimum, index: Ints, values: Floats) -> Floats:
         if not self._columnwise:
