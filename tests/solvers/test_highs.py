@@ -72,6 +72,15 @@ def test_a_solve_that_reaches_the_time_limit_raises(form):
         engine_for(form, time_limit=1e-4).solve(costs)
 
 
+def test_the_time_limit_covers_all_nodes_of_the_tree(monkeypatch):
+    monkeypatch.setattr(tree, "NODES", 10**9)
+    form = market_split()
+    engine = engine_for(form, time_limit=0.2)
+    with pytest.raises(SolveError, match="time limit"):
+        engine.solve(np.ones(form.n_costs))
+    assert "session" not in vars(engine)
+
+
 def test_ctrl_c_stops_a_long_integer_solve():
     form = market_split()
     engine = engine_for(form)

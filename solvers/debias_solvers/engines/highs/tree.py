@@ -5,16 +5,19 @@ HiGHS starts each integer solve from nothing, which costs more than dozens of wa
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 
 import numpy as np
 
 from debias_solvers.arrays import Floats
+from debias_solvers.engines.failures import timed_out
 from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 NODES = 500  # to a search
+LARGE = 20_000  # entries, past which nodes are dear and a search gets a fifth as many
 WHOLE = 1e-9  # distance from an integer
 TIE = 1e-10  # relative difference between objectives
 
@@ -36,7 +39,10 @@ class Tree:
         session, pending = self.session, [(self.bounds, -np.inf)]
         cutoff = np.inf if best is None else cutoff_below(column_costs, best)
         weight = np.abs(column_costs[self.integer]) + 1e-3 * session.cost_unit
-        for node in range(NODES):
+        deadline = time.monotonic() + (session.options.time_limit or np.inf)
+        for node in range(NODES // 5 if session.matrix.nnz > LARGE else NODES):
+            if time.monotonic() > deadline:
+                raise timed_out(session.options)
             bounds = pending.pop()[0]
             if node:
                 session.set_bounds(self.integer, *bounds)
