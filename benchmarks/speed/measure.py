@@ -6,7 +6,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-LONG = 3.0  # seconds, past which a run is not repeated
+LONG = 2.0  # seconds, past which a run is not repeated
 
 
 def timed(call, *arguments, **keywords):
