@@ -76,7 +76,7 @@ families = pytest.mark.parametrize("family", LINEAR, ids=lambda family: family._
 @pytest.fixture(autouse=True, scope="module")
 def small_groups_too():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(groups, "FEWEST_COUPLED", 0)
+        patch.setattr(groups, "SMALL_COLUMNS", 0)
         yield
 
 
@@ -248,6 +248,8 @@ solver = debias_solvers.polyhedron(rng.random((5, 100)), np.full(5, 5.0))
 costs = rng.normal(size=(500, 100))
 list(solver.solve_batch(costs))
 solver.breakpoints(costs[0] - 1, costs[0] + 1, costs[0])
-assert solver.engine.name == "few-rows" and "numba" not in sys.modules
+assert solver.engine.name == "few-rows"
+list(debias_solvers.polyhedron(rng.random((20, 100)), np.full(20, 5.0)).solve_batch(costs))
+assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

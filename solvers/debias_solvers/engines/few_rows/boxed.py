@@ -10,7 +10,7 @@ import numpy as np
 
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Optimum
-from debias_solvers.engines.few_rows.core import Program
+from debias_solvers.engines.few_rows.core import SMALL_COLUMNS, Program
 from debias_solvers.engines.few_rows.linear import Linear, Margins, State
 from debias_solvers.engines.few_rows.parametric import Basis, Trace
 from debias_solvers.engines.few_rows.structure import Structure, find_structure
@@ -19,6 +19,7 @@ from debias_solvers.options import SolverOptions
 
 BATCH_ENTRIES = 2**18  # of the costs that are solved together
 LARGEST_BATCH = 64
+MOST_SMALL_ROWS = 10  # a small model with more is quicker in HiGHS
 THREADED_COLUMNS = 50_000  # with fewer, most of a solve is spent in Python
 
 
@@ -42,7 +43,8 @@ class FewRows(Linear):
         structure = None if form.curved else find_structure(form)
         if structure is None or len(structure.groups.rows) or not cls._suits(form, structure):
             return None
-        return cls(form, options, structure)
+        crowded = len(structure.rows) > MOST_SMALL_ROWS and form.n_columns <= SMALL_COLUMNS
+        return None if crowded else cls(form, options, structure)
 
     def solve(self, costs: Floats) -> Optimum:
         return next(self.solve_batch([costs]))

@@ -19,7 +19,8 @@ from debias_solvers.engines.jit import Kernel, subroutine
 THINNING = 8  # columns for each one in the sample
 CORE = 5.0  # times sqrt(rows * columns), which is how the sample's error grows
 DIRECT_SHARE = 3  # a core repays picking it only among this many times its size
-LOCKSTEP_ENTRIES = 1200  # of the matrix; so small a model never waits for the compiler
+# A model within either of these sizes never waits for the compiler.
+SMALL_COLUMNS, SMALL_ENTRIES = 250, 1200
 
 
 class Program:
@@ -53,7 +54,7 @@ class Program:
         if not m:
             none = np.zeros((len(cost), 0), dtype=int)
             return Vertex(np.ones(len(cost), dtype=bool), self.width * (cost < 0), 1.0 * none, none)
-        if m * n <= LOCKSTEP_ENTRIES:
+        if n - m <= SMALL_COLUMNS or m * n <= SMALL_ENTRIES:
             return lockstep.solve(self.box, cost)
         return self._compiled(cost)
 
@@ -116,11 +117,12 @@ def solve_near(box: Box, cost: Floats, size: int, duals: Floats, x: Floats, basi
             for i in range(m):
                 duals[i] = start[i]
         size *= 2
-    if simplex.solve(box, cost, duals, x, basis):
-        return True
-    for i in range(m):
-        duals[i] = 0.0
-    return simplex.solve(box, cost, duals, x, basis)
+    for _ in range(2):
+        if simplex.solve(box, cost, duals, x, basis):
+            return True
+        for i in range(m):
+            duals[i] = 0.0
+    return False
 
 
 @subroutine

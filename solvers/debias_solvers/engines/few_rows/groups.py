@@ -15,7 +15,7 @@ import numpy as np
 
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Optimum
-from debias_solvers.engines.few_rows.core import Program, solve_near
+from debias_solvers.engines.few_rows.core import SMALL_COLUMNS, Program, solve_near
 from debias_solvers.engines.few_rows.linear import Linear, Margins, State
 from debias_solvers.engines.few_rows.parametric import Basis, Trace
 from debias_solvers.engines.few_rows.simplex import Box, reduce
@@ -25,7 +25,6 @@ from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 ROUNDS = 30
-FEWEST_COUPLED = 250  # columns; fewer go to HiGHS, and so never wait for the compiler
 SHARE_TOLERANCE = 1e-10
 
 
@@ -77,7 +76,7 @@ class PickOne(Linear):
         structure = None if form.curved else find_structure(form)
         if structure is None or not len(structure.groups.rows) or not cls._suits(form, structure):
             return None
-        small = len(structure.rows) and form.n_columns < FEWEST_COUPLED
+        small = len(structure.rows) and form.n_columns <= SMALL_COLUMNS
         return None if small else cls(form, options, structure)
 
     def fresh(self) -> Self:
