@@ -13,7 +13,6 @@ import numpy as np
 
 from debias_opt.results import Candidate, Result, Stats
 from debias_opt.selection import Selection
-from debias_opt.task import Task
 from debias_solvers.adapters.base import Binding
 from debias_solvers.arrays import Floats
 from debias_solvers.layout import Layout
@@ -49,7 +48,7 @@ def report(selection: Selection, started: float, *, compare: bool) -> Result:
         decision=_Decision(task.solver.binding, plan.optimum.x),
         candidates=tuple(_candidates(selection)) if compare else (),
         baseline="SAA()" if compare else None,
-        notes=tuple(_notes(task)),
+        notes=tuple(_notes(selection)),
         shares=partial(_series, setting.layouts, sense * selection.scores[chosen].shares),
         stats=Stats(plan.engine.name, task.solves, time.perf_counter() - started),
     )
@@ -84,7 +83,14 @@ def _series(layouts: Sequence[Layout], values: Floats) -> Any:
     return pd.Series(values, index=pd.MultiIndex.from_tuples(keys))
 
 
-def _notes(task: Task) -> Iterator[str]:
+def _notes(selection: Selection) -> Iterator[str]:
+    task, scores = selection.task, selection.scores
+    if (
+        selection.method.gives_errors
+        and scores[selection.chosen].value > scores[0].value
+        and 0 in selection.candidates
+    ):
+        yield "It was chosen because a prior fitted to all costs, which is steadier, favours it."
     noise, costs = task.noise, task.unit * task.estimate
     reach = 6 * np.abs(task.unit) * np.sqrt(noise.evidence.variance)  # as far as a copy goes
     if (costs - reach < task.low).any() or (costs + reach > task.high).any():

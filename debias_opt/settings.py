@@ -36,8 +36,8 @@ class Named:
 
     def __repr__(self) -> str:
         settings = [
-            f"{field.name}={_brief(value)}"
-            for field in fields(self)  # type: ignore[arg-type]
+            "..." if k == 0 and _brief(value) == "..." else f"{field.name}={_brief(value)}"
+            for k, field in enumerate(fields(self))  # type: ignore[arg-type]
             if (value := getattr(self, field.name)) is not field.default
             and not (isinstance(value, Real | str) and value == field.default)
         ]

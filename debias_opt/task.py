@@ -77,9 +77,19 @@ class Task:
         return sum(engine.solves for engine in self.engines)
 
     @cached_property
+    def factors(self) -> Floats:
+        """What multiplies each measured quantity in the objective, be it ``scale`` or the model."""
+        rows, factors = self.form.exposure, self.setting.scale.copy()
+        single = np.diff(rows.indptr) == 1
+        factors[single] *= np.abs(rows.data[rows.indptr[:-1][single]])
+        return factors
+
+    @cached_property
     def anchor(self) -> Forecast:
         """The forecast that takes the measured quantities to be alike, as the policies do."""
         hints: list[Floats] = []
+        if np.ptp(self.factors) and self.factors.all():  # it may be the products that are alike
+            hints.append(1 / self.factors)
         for item in self.offered:
             if len(hints) < _MOST_HINTS and getattr(item, "covariates", 0) is not self.covariates:
                 hint = item.hint(self.setting)
@@ -90,9 +100,7 @@ class Task:
     @cached_property
     def forecast(self) -> Forecast:
         """The forecast for scores, which is the same however a coefficient splits into factors."""
-        rows, factors = self.form.exposure, self.setting.scale.copy()
-        single = np.diff(rows.indptr) == 1
-        factors[single] *= np.abs(rows.data[rows.indptr[:-1][single]])
+        factors = self.factors
         if self.noise.resampled or not any(np.ptp(factors[b]) for b in self.setting.blocks):
             return self.anchor
         noise = GaussianNoise(factors * self.estimate, np.abs(factors) * self.noise.stderr)

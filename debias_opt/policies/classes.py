@@ -61,7 +61,7 @@ class MixedEffects(PolicyClass):
         if not isinstance(centre, EmpiricalBayes):  # SAA has no beta to move
             centre = EmpiricalBayes(self.covariates, strength=0.25, pooled=setting.self_informed)
         for sign in (1, -1):
-            yield replace(centre, strength=centre.strength * 2 ** (sign * step))
+            yield replace(centre, strength=_rounded(centre.strength * 2 ** (sign * step)))
         yield from _other_betas(centre, setting, step)
 
 
@@ -92,9 +92,14 @@ def _other_betas(centre: EmpiricalBayes, setting: Setting, step: float) -> Itera
     for move in (step, -step):
         yield replace(centre, shift=centre.shift + move)
         if width > _MOST_TILTS:
-            yield replace(centre, slope=centre.slope * 1.5**move)
+            yield replace(centre, slope=_rounded(centre.slope * 1.5**move))
             continue
         for column in range(width):
             tilt = list(centre.tilt or [0.0] * width)
             tilt[column] += move / 2
             yield replace(centre, tilt=tuple(tilt))
+
+
+def _rounded(setting: float) -> float:
+    """To two digits, so that a candidate's name is short and exact."""
+    return float(f"{setting:.2g}")
