@@ -32,7 +32,8 @@ class Study:
     """Data sets are n rows of the population, drawn with replacement.
 
     ``procedures(sample)`` is a dict of candidates, and ``cost(result, rows)`` the mean cost of a
-    result's decision on some rows.
+    result's decision on some rows. Where the decisions have closed forms, ``optimism`` holds each
+    candidate's on many further data sets.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Study:
     procedures: Callable
     cost: Callable
     repeats: int
+    optimism: dict | None = None
 
 
 def named(result, name):
@@ -76,6 +78,8 @@ def portfolio_study(name, population, n, repeats, ridge=2.0, budget=False, radii
 
 
 def newsvendor_study(name, population, n, repeats):
+    share = 1 - models.COST / models.PRICE
+
     def costs(order, demand):
         return models.COST * order - models.PRICE * np.minimum(order, demand)
 
@@ -84,13 +88,27 @@ def newsvendor_study(name, population, n, repeats):
             "normal fit": dbo.Distribution(stats.norm, demand),
             "exponential fit": dbo.Distribution(stats.expon, demand, loc=0),
         }
-        score, share = partial(costs, demand=demand), 1 - models.COST / models.PRICE
+        score = partial(costs, demand=demand)
         return {"SAA": dbo.SampleAverage(*models.newsvendor(demand))} | {
             name: dbo.EstimateThenOptimize(lambda fitted: fitted.ppf(share), [fit], score)
             for name, fit in fits.items()
         }
 
-    return Study(name, population, n, procedures, lambda r, rows: costs(r.x, rows).mean(), repeats)
+    def optimism(orders):
+        grid = np.linspace(orders.min(), orders.max(), 200)
+        truths, fixed = [costs(order, population).mean() for order in grid], orders.mean()
+        luck = costs(fixed, population).mean() - costs(fixed, sets).mean(axis=0)
+        return pd.Series(np.interp(orders, grid, truths) - costs(orders, sets).mean(axis=0) - luck)
+
+    sets = np.random.default_rng(2).choice(population, (n, POPULATION))
+    known = {
+        "SAA": optimism(np.quantile(sets, share, axis=0, method="inverted_cdf")),
+        "normal fit": optimism(stats.norm.ppf(share, sets.mean(axis=0), sets.std(axis=0))),
+        "exponential fit": optimism(stats.expon.ppf(share, scale=sets.mean(axis=0))),
+    }
+    return Study(
+        name, population, n, procedures, lambda r, rows: costs(r.x, rows).mean(), repeats, known
+    )
 
 
 def ridge_study(rng, n, d, repeats):
@@ -147,8 +165,8 @@ def studies(part, data):
         yield ridge_study(rng, 100, 10, 300)
         yield ridge_study(rng, 50, 25, 300)
     elif part == "linear":
-        yield cvar_study("CVaR, 10 assets", models.returns(rng, POPULATION, 10), 100, 200)
-        yield two_stage_study(rng, 50, 5, 160)
+        yield cvar_study("CVaR, 10 assets", models.returns(rng, POPULATION, 10), 100, 150)
+        yield two_stage_study(rng, 50, 5, 130)
     elif data is not None:
         months = 100 * pd.read_csv(data / "french_monthly.csv")[INDUSTRIES].to_numpy()
         yield portfolio_study("Real returns, long-only budget", months, 60, 60, budget=True)
@@ -190,16 +208,19 @@ def mean(values):
 
 def percent(part, whole):
     ratio = part.mean() / whole.mean()
-    return f"{100 * ratio:.0f} ± {100 * (part - ratio * whole).sem() / abs(whole.mean()):.0f}"
+    paired = part.index.equals(whole.index)
+    error = (part - ratio * whole).sem() if paired else np.hypot(part.sem(), ratio * whole.sem())
+    return f"{100 * ratio:.0f} ± {100 * error / abs(whole.mean()):.0f}"
 
 
 def removal(study, table):
     for name, rows in table.groupby("name", sort=False):
         if rows.truth.std() < 1e-9:  # a fixed decision has no optimism
             continue
-        removed = [percent(rows[m] - rows.claimed, rows.optimism) for m in ("OIC", "5-fold")]
+        optimism = rows.optimism if study.optimism is None else study.optimism[name]
+        removed = [percent(rows[m] - rows.claimed, optimism) for m in ("OIC", "5-fold")]
         covered = percent(rows.covered, pd.Series(1.0, rows.index))
-        yield study.name, study.n, name, mean(rows.optimism), *removed, covered
+        yield study.name, study.n, name, mean(optimism), *removed, covered
 
 
 def choices(study, table):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,7 +20,13 @@ class Dealer:
 
     @staticmethod
     def order_of(fit: Fit) -> Ints:
-        return np.lexsort((fit.costs, fit.counts, fit.signature))
+        """The samples sorted by their data, and then shuffled by the pattern of the gaps.
+
+        Unshuffled, one seed would hold out the same quantiles of every data set, which is a bias.
+        """
+        order = np.lexsort((fit.costs, fit.counts, fit.signature))
+        widens = np.diff(fit.signature[order], 2) > 1e-9 * np.ptp(fit.signature)
+        return np.random.default_rng(zlib.crc32(widens.tobytes())).permutation(order)
 
     def folds(self, folds: int, repeat: int = 0) -> Iterator[Ints]:
         """How many observations of each sample every fold holds."""

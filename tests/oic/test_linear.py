@@ -6,7 +6,14 @@ from scipy import stats
 
 from benchmarks import oic_models as models
 from debias_opt.estimators import CrossValidation, InSample
-from debias_opt.influence import Bootstrap, CorrectedFolds, SampleAverage, oic
+from debias_opt.influence import (
+    Bootstrap,
+    CorrectedFolds,
+    EstimateThenOptimize,
+    Mean,
+    SampleAverage,
+    oic,
+)
 from tests.oic.checks import LOO, correction, refitted, solve
 
 
@@ -106,6 +113,16 @@ def test_resampling_repeats_and_ignores_the_order_of_the_rows(method):
     assert result.influence.sum() == pytest.approx(correction(result))
     assert oic(procedure, method=method, seed=1).value != result.value
     assert oic(procedure, method=method).value == result.value
+
+
+def test_one_seed_does_not_hold_out_the_same_quantiles_of_every_data_set():
+    """For a mean of n values, k-fold adds (2k - 1) / (k - 1) times their variance over n."""
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(150):
+        values = rng.normal(9, 1, 50)
+        mean = EstimateThenOptimize(lambda m: m, Mean(values), lambda x, v=values: (x - v) ** 2)
+        shares.append(correction(oic(mean, method=CrossValidation(5))) * 50 / values.var(ddof=1))
+    assert np.mean(shares) == pytest.approx(9 / 4, abs=3 * stats.sem(shares))
 
 
 def test_baselines_on_a_mean():
