@@ -1,11 +1,10 @@
 """Times OIC from the user's model, in units of one plain solve of that model.
 
-A plain solve is the quicker of the modelling library's default solver and HiGHS or Clarabel, on a
-model that is already built. Times are CPU seconds, the least of several runs.
+A plain solve is the quickest of Clarabel, HiGHS and OSQP through the modelling library, on a model
+that is already built. Times are CPU seconds, the least of several runs.
 """
 
 import argparse
-import contextlib
 import time
 import tracemalloc
 import warnings
@@ -25,7 +24,7 @@ from debias_opt.influence import (
     oic,
 )
 
-RUNS = 3
+RUNS = 7
 SAMPLED_REFITS = 50
 
 
@@ -64,9 +63,13 @@ def plain_solve(build):
     model = build()[0]
     if not isinstance(model, cp.Problem):
         return seconds(build, lambda m, _: pyo.SolverFactory("highs").solve(m))[0]
-    solvers = [None, cp.HIGHS if model.is_lp() else cp.CLARABEL]
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
-        return min(seconds(build, lambda m, _, s=s: m.solve(solver=s))[0] for s in solvers)
+    solvers = [{"solver": cp.CLARABEL}]
+    if model.is_lp():
+        solvers.append({"solver": cp.HIGHS})
+    elif model.is_qp():
+        solvers.append({"solver": cp.OSQP, "polishing": False})  # polishing prints
+    with warnings.catch_warnings(action="ignore"):
+        return min(seconds(build, lambda m, _, s=s: m.solve(**s))[0] for s in solvers)
 
 
 def leave_one_out(model, loss):

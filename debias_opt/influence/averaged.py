@@ -39,7 +39,8 @@ class AveragedFit(Fit):
         most = 2 if model.form.integer.any() else MAX_ROUNDS
         self.rounds = int(np.clip(ROUND_ENTRIES // max(size, 1), 1, most))
         self._point = self._first_point()
-        self.engine = (self._point or self._program).engine.name
+        engine = (self._point or self._program).engine
+        self.engine = "newton" if engine is None else engine.name
         self.solution = self._settled(self._point, self._program_solution(), self.counts)
         self.costs = self._costs(self.solution)
         self.decision = ModelDecision(model.binding, self.solution)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from debias_opt.influence.newton import Point, Smooth
+from debias_opt.influence.newton import Point, Smooth, free_inverse, is_free
 from debias_solvers.adapters.loss.curves import Expansion
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.engines.base import Sensitivity
@@ -45,8 +45,7 @@ class Moves:
 def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Moves | None:
     """None where the optimum is at a tie, and so has no derivative."""
     total, n = int(counts.sum()), len(counts)
-    weights, form = counts / total, point.engine.form
-    duals = point.engine.sensitivity(point.optimum)
+    weights, engine = counts / total, point.engine
     loads = (at.gradients - weights @ at.gradients) / total
     own, common = _split(at.curvature)
     common_hessian = at.vectors.T @ (common[:, None] * at.vectors)
@@ -54,11 +53,14 @@ def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Move
     hessian = at.hessian(weights) + outside
     # The others' weights grow to make up for the one left out, so what is not theirs shrinks.
     lost = (common_hessian + outside) / total
-    shrunk = hessian - lost
-    span, coordinates = _span(loads, at.vectors[np.unique(own.indices)], lost)
-    kkt = KKT(replace(form, quadratic=sp.csc_array(hessian)), point.optimum, duals)
-    first = (kkt.solve(span) @ coordinates).T
-    if not np.isfinite(first).all():
+    if engine is None:
+        first = free_inverse(smooth.form, hessian)
+    else:
+        duals = engine.sensitivity(point.optimum)
+        span, coordinates = _span(loads, at.vectors[np.unique(own.indices)], lost)
+        kkt = KKT(replace(engine.form, quadratic=sp.csc_array(hessian)), point.optimum, duals)
+        first = (kkt.solve(span) @ coordinates).T
+    if first is None or not np.isfinite(first).all():
         return None
     second = np.linalg.solve(np.eye(len(lost)) - first @ lost, first)
     newton, pushes, bend = loads @ second, loads.copy(), np.zeros(n)
@@ -78,8 +80,10 @@ def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Move
         bend[samples] = (sizes * (vectors @ newton[samples, :, None])[..., 0] ** 2).sum(axis=1) / 2
     if common.any():
         bend += ((newton @ common_hessian) * newton).sum(axis=1) / 2
-    forces = newton @ shrunk - pushes
-    crossing = _crossing(form, point.optimum.x, duals, newton, forces, 1 - 1 / total)
+    crossing = np.isnan(newton.sum(axis=1))
+    if not is_free(smooth.form):
+        forces = newton @ (hessian - lost) - pushes
+        crossing |= _crossing(smooth.form, point.optimum.x, duals, newton, forces, 1 - 1 / total)
     return Moves(loads @ first, newton, bend, crossing)
 
 
@@ -131,9 +135,7 @@ def _crossing(
     """Whether a step breaks a slack constraint, or turns the sign of an active one's dual."""
     if form.cones is not None:
         return np.ones(len(steps), dtype=bool)
-    crossing: Bools = np.isnan(steps.sum(axis=1))
-    if not form.n_rows and np.isinf([form.lower, form.upper]).all():
-        return crossing
+    crossing = np.zeros(len(steps), dtype=bool)
     rows = sp.vstack([form.rows, sp.eye_array(form.n_columns)], format="csr")
     lower, upper = np.r_[form.row_lower, form.lower], np.r_[form.row_upper, form.upper]
     dual = np.r_[duals.row_duals, duals.reduced_costs]
@@ -146,6 +148,6 @@ def _crossing(
         part = slice(start, start + width)
         levels = (rows[slack] @ (x + steps[part]).T).T
         moved = shrink * dual[active] + forces[part] @ shares
-        crossing[part] |= ((levels < lower[slack]) | (levels > upper[slack])).any(axis=1)
+        crossing[part] = ((levels < lower[slack]) | (levels > upper[slack])).any(axis=1)
         crossing[part] |= (signs * moved < 0).any(axis=1)
     return crossing

@@ -22,6 +22,7 @@ MAX_ENTRIES = 50_000_000  # of the dense gradients
 MAX_STEPS = 25
 MAX_HALVINGS = 40
 DAMPING = 1e-3
+FLAT = 1e-7  # an eigenvalue below this share of the largest, once the diagonal is one
 CONVERGED = 1e-7  # the last step's effect beyond first order, against the spread of the costs
 
 
@@ -36,10 +37,10 @@ class SmoothCosts(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """An optimum, with the engine of the quadratic model that it solves."""
+    """An optimum, with the engine of the quadratic model that it solves, where that took one."""
 
     optimum: Optimum
-    engine: Engine
+    engine: Engine | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,5 +129,21 @@ class Smooth:
 
     def _step(self, gradient: Floats, hessian: Floats, z: Floats) -> Point:
         model = Quadratic(gradient - hessian @ z, sp.csc_array(hessian)) + self.outside
+        if (inverse := free_inverse(self.form, model.matrix.toarray())) is not None:
+            x = -inverse @ model.linear
+            return Point(Optimum(model.linear, x, x), None)
         engine = engine_for(self.form, model)
         return Point(engine.solve(model.linear), engine)
+
+
+def is_free(form: StandardForm) -> bool:
+    return not (form.n_rows or form.cones) and bool(np.isinf([form.lower, form.upper]).all())
+
+
+def free_inverse(form: StandardForm, hessian: Floats) -> Floats | None:
+    """The inverse of a well-conditioned Hessian, where no constraint calls for a KKT system."""
+    if not (is_free(form) and (hessian.diagonal() > 0).all()):
+        return None
+    units = np.outer(*[np.sqrt(hessian.diagonal())] * 2)
+    sizes, axes = np.linalg.eigh(hessian / units)
+    return (axes / sizes) @ axes.T / units if sizes[0] > FLAT * sizes[-1] else None
