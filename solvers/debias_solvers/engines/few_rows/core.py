@@ -19,8 +19,8 @@ from debias_solvers.engines.jit import Kernel, subroutine
 THINNING = 8  # columns for each one in the sample
 CORE = 5.0  # times sqrt(rows * columns), which is how the sample's error grows
 DIRECT_SHARE = 3  # a core repays picking it only among this many times its size
-# A model within either of these sizes never waits for the compiler.
-SMALL_COLUMNS, SMALL_ENTRIES = 250, 1200
+# Up to this size a whole selection takes less time than loading compiled code, let alone compiling.
+SMALL_COLUMNS = 1_000
 
 
 class Program:
@@ -54,7 +54,7 @@ class Program:
         if not m:
             none = np.zeros((len(cost), 0), dtype=int)
             return Vertex(np.ones(len(cost), dtype=bool), self.width * (cost < 0), 1.0 * none, none)
-        if n - m <= SMALL_COLUMNS or m * n <= SMALL_ENTRIES:
+        if n - m <= SMALL_COLUMNS:
             return lockstep.solve(self.box, cost)
         return self._compiled(cost)
 
