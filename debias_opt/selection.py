@@ -48,7 +48,7 @@ class Selection:
         self.candidates = list(dict.fromkeys(map(distinct.index, policies)))
         self.plans = [make_plan(task, policy) for policy in distinct]
         moving = [plan for plan in self.plans if not plan.fixed]
-        self.method = method or choose_method(moving or self.plans)
+        self.method = method or choose_method(moving)
         if moving:
             self.method = self.method.settle(moving[0])
         self.scores = self._score(self.plans)

@@ -17,6 +17,8 @@ _ITEMS_PER_FIT = 50  # near the margin, for each dual or coefficient that DualSt
 
 def choose_method(plans: Sequence[Plan]) -> Method:
     """DualStein for large few-row models with independent stated errors, else JointStein."""
+    if not plans:  # fixed decisions need no method
+        return JointStein()
     task = plans[0].task
     rows = getattr(task.engine, "coupling_rows", None)
     noise = task.noise

@@ -116,3 +116,7 @@ def test_large_few_row_models_take_one_solve_a_candidate():
     model = models.few_rows(3, 20_000)
     found = dbo.stein_select(solver_of(model), estimate=model.costs, stderr=model.stderr)
     assert found.stats.solves == len(found.table)
+    today = dbo.evaluate(
+        solver_of(model), estimate=-model.costs, stderr=model.stderr, policy=dbo.Fixed(found.x)
+    )
+    assert today.value == pytest.approx(-found.in_sample)
