@@ -82,7 +82,10 @@ def read_model(
 
 
 def from_function(solve: Callable[[Floats], Any], n: int, maximize: bool = False) -> PluginSolver:
-    """A solver around ``solve(costs) -> x``, which optimises ``costs @ x`` over a fixed set."""
+    """A solver around ``solve(costs) -> x``, which optimises ``costs @ x`` over a fixed set.
+
+    The function may add certain terms of its own. Objectives are then reported without them.
+    """
     from debias_solvers.adapters.matrices import read_function
 
     if not callable(solve):

@@ -225,6 +225,32 @@ def test_a_function_sees_costs_in_the_users_sense():
         solution.dual()
 
 
+@pytest.mark.parametrize("maximize", [False, True])
+def test_a_function_with_the_other_sense_is_refused(maximize):
+    sign, draws = (1 if maximize else -1), np.random.default_rng(0).normal(size=(60, 3))
+    solver = from_function(lambda costs: cheapest(sign * costs), 3, maximize)
+    with pytest.raises(ModelError, match=f"Pass maximize={not maximize}"):
+        list(solver.solve_batch(draws))
+    rough = from_function(lambda costs: cheapest(-sign * costs.round()), 3, maximize)
+    assert len(list(rough.solve_batch(draws))) == 60
+
+
+@pytest.mark.parametrize(("fees", "error"), [([0, 0, 0], 1e-12), ([0, 1.5, -0.25], 0.01)])
+def test_a_functions_steps_allow_for_terms_of_its_own(fees, error):
+    costs = np.array([1.0, 2.0, 3.0])
+    solver = from_function(lambda costs: cheapest(costs + fees), 3)
+    steps = solver.breakpoints(costs - 4, costs + 4, costs)
+    full = costs + fees
+    assert (steps.index.tolist(), steps.change.tolist()) == ([0, 1, 2], [-1, -1, -1])
+    assert np.allclose(steps.cost + fees, [full[1:].min(), 1, 1], rtol=0, atol=error)
+
+
+def test_a_smooth_functions_steps_are_spread_over_the_window():
+    solver = from_function(lambda costs: 10 - costs, 1)
+    steps = solver.breakpoints([1.0], [5.0], [3.0])
+    assert np.allclose(np.histogram(steps.cost, 4, (1, 5), weights=steps.change)[0], -1)
+
+
 def test_a_function_may_reuse_or_reorder_its_arrays():
     answer = np.zeros(3)
 

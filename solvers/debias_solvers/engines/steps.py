@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 RELATIVE = 1e-9  # slopes or objectives that agree this closely are equal
+HALVINGS = 8  # of a window, where objectives are not known
 
 
 class Line(NamedTuple):
@@ -40,3 +41,17 @@ def steps_between(
                 pending += [(middle, right, t, high), (left, middle, low, t)]
                 continue
         yield t, drop
+
+
+def steps_by_halving(
+    exposure: Callable[[float], float], low: float, high: float, halvings: int = HALVINGS
+) -> Iterator[tuple[float, float]]:
+    """The same from exposures alone, with each step in the middle of a short stretch."""
+    left, right, middle = exposure(low), exposure(high), (low + high) / 2
+    if abs(left - right) <= RELATIVE * max(abs(left), abs(right)):
+        return
+    if halvings:
+        yield from steps_by_halving(exposure, low, middle, halvings - 1)
+        yield from steps_by_halving(exposure, middle, high, halvings - 1)
+    else:
+        yield middle, left - right
