@@ -197,6 +197,12 @@ def test_an_unbounded_model_names_the_variables_on_the_ray(integer):
         engine.probe(at, np.array([2]), np.array([-3.0]))
 
 
+@both
+def test_a_subnormal_bound_is_solved(integer):
+    form = make_form(np.eye(2), 1e-320, 1e-320, integer=integer)
+    assert np.allclose(engine_for(form).solve(np.ones(2)).x, 0)
+
+
 def test_a_model_with_only_fractional_points_is_infeasible_even_with_a_ray():
     form = make_form([[2, 2, 0]], 1, 1, upper=[1, 1, np.inf], integer=True)
     with pytest.raises(InfeasibleError):

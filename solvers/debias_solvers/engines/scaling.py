@@ -10,6 +10,7 @@ from debias_solvers.form import StandardForm
 PASSES = 6
 SPARED = 3  # factors within 2**3 of 1 are dropped: a well-scaled model stays as written
 INFINITE = 1e20  # the usual stand-in for no bound
+NEGLIGIBLE = 1e-100  # a bound this small is zero, and a unit made from it could overflow
 
 
 def typical(values: Floats) -> float:
@@ -64,9 +65,9 @@ def _typical_exponent(bounds: Floats, exponents: Floats) -> float:
     Large bounds often stand for infinity, and tiny ones for zero. Too large a unit hides a
     demand below the tolerance, while the unit as written is always a safe one to come down to.
     """
-    real = (bounds != 0) & (np.abs(bounds) < INFINITE)
+    real = (np.abs(bounds) > NEGLIGIBLE) & (np.abs(bounds) < INFINITE)
     sizes = np.log2(np.abs(bounds[real])) + exponents[real]
     if not len(sizes):
         return 0.0
-    quartile = np.quantile(sizes, 0.25)
+    quartile = float(np.quantile(sizes, 0.25))
     return float(np.clip(sizes.min() + SPARED, min(quartile - 10, 0), quartile))

@@ -13,6 +13,7 @@ from debias_solvers.engines.base import Engine
 from debias_solvers.engines.function import FunctionEngine
 from debias_solvers.engines.network.detection import find_network
 from debias_solvers.engines.presolve import ROUNDING, Presolved, once_per_form, presolve
+from debias_solvers.engines.rays import directions
 from debias_solvers.engines.registry import build_engine
 from debias_solvers.engines.scaling import INFINITE
 from debias_solvers.errors import SolveError
@@ -108,23 +109,12 @@ def _ray_by_solving(
     form: StandardForm, tidy: Presolved, growth: Floats, rises: Bools, falls: Bools
 ) -> bool:
     """Maximise the exposure's growth over the feasible directions in a unit box."""
-    curvature = sp.csr_array((0, form.n_columns)) if form.quadratic is None else form.quadratic
-    flat = np.zeros(curvature.shape[0])
-    directions = replace(
-        form,
-        linear=np.zeros(form.n_columns),
-        rows=sp.vstack([tidy.rows, curvature], format="csr"),
-        row_lower=np.r_[np.where(tidy.row_lower > -INFINITE, 0.0, -np.inf), flat],
-        row_upper=np.r_[np.where(tidy.row_upper < INFINITE, 0.0, np.inf), flat],
-        lower=0.0 - falls,
-        upper=0.0 + rises,
-        integer=np.zeros_like(form.integer),
-        quadratic=None,
-        cones=form.cones and replace(form.cones, offset=np.zeros_like(form.cones.offset)),
-        row_names=None,
+    cone = directions(
+        replace(form, rows=tidy.rows, row_lower=tidy.row_lower, row_upper=tidy.row_upper)
     )
+    box = replace(cone, linear=np.zeros(form.n_columns), lower=0.0 - falls, upper=0.0 + rises)
     try:
-        best = build_engine(directions, SolverOptions(), "highs").solve(-np.ones(form.n_costs))
+        best = build_engine(box, SolverOptions(), "highs").solve(-np.ones(form.n_costs))
     except SolveError:  # an interior-point method can stall on a cone that is a single point
         return False
     return bool(growth @ best.x > 1e-5 * np.abs(growth).max())

@@ -9,7 +9,7 @@ import numpy as np
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.failures import infeasible, unbounded
 from debias_solvers.engines.highs.session import Session, Status
-from debias_solvers.engines.scaling import INFINITE
+from debias_solvers.engines.rays import directions
 from debias_solvers.errors import SolveError
 
 
@@ -29,16 +29,9 @@ def diagnose(session: Session, column_costs: Floats) -> SolveError:
 
 def _ray(session: Session, column_costs: Floats) -> Ints:
     """The columns of a feasible direction that lowers the objective for ever, if one exists."""
-    form, unit = session.form, session.column_unit
-    directions = replace(
-        form,
-        row_lower=np.where(form.row_lower > -INFINITE, 0, -np.inf),
-        row_upper=np.where(form.row_upper < INFINITE, 0, np.inf),
-        lower=np.where(form.lower > -INFINITE, 0, -unit),
-        upper=np.where(form.upper < INFINITE, 0, unit),
-        integer=np.zeros_like(form.integer),
-    )
-    search = Session(directions, session.options)
+    cone, unit = directions(session.form), session.column_unit
+    box = replace(cone, lower=np.maximum(cone.lower, -unit), upper=np.minimum(cone.upper, unit))
+    search = Session(box, session.options)
     search.set_costs(column_costs)
     if search.attempt() != Status.kOptimal or search.highs.getObjectiveValue() > -1e-10:
         return np.empty(0, int)
