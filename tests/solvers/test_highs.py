@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from benchmarks import models
 from debias_solvers import InfeasibleError, ModelError, SolveError, SolverOptions, UnboundedError
 from debias_solvers.engines.base import Engine
-from debias_solvers.engines.highs import enumeration, lp, session, tree
+from debias_solvers.engines.highs import counting, enumeration, lp, session, tree
 from debias_solvers.engines.highs.session import Session, Status
 from debias_solvers.engines.registry import build_engine
 from tests.solvers.forms import cold_solve, make_form, market_split
@@ -269,26 +269,61 @@ def test_binary_probes_equal_enumeration_in_fewer_solves(seed):
     assert engine.solves <= 13
 
 
-@pytest.mark.parametrize("rounds", [enumeration.ROUNDS, ((2, 3, 0.0), (6, 9, 0.0))])
-def test_an_enumeration_proves_only_optima_whatever_its_prices(rounds, monkeypatch):
-    monkeypatch.setattr(enumeration, "ROUNDS", rounds)
+def small_integer_form(rng):
+    """A few rows over bounded integers and pick-one groups, and all its feasible points."""
+    m, loose, sizes = rng.integers(1, 4), rng.integers(1, 5), rng.integers(2, 4, rng.integers(3))
+    lower = np.r_[rng.integers(-2, 2, loose), np.zeros(sizes.sum(), int)]
+    upper = lower + np.r_[rng.choice([0, 1, 1, 2, 5], loose), np.ones(sizes.sum(), int)]
+    owner = np.repeat(np.arange(-1, len(sizes)), np.r_[loose, sizes])
+    groups = owner == np.arange(len(sizes))[:, None]
+    points = np.array(list(itertools.product(*map(range, lower, upper + 1))), float)
+    rows = rng.integers(-4, 8, (m, len(lower))) * rng.choice([1, 0.1])
+    at = rows @ rng.choice(points[(points @ groups.T == 1).all(axis=1)])
+    low, high = at + [[-1], [1]] * rng.choice([0, 1.5, np.inf], (2, m))
+    low, high = np.r_[low, rng.choice([1, -np.inf], len(sizes))], np.r_[high, np.ones(len(sizes))]
+    rows = np.r_[rows, groups]
+    feasible = ((points @ rows.T > low - 1e-9) & (points @ rows.T < high + 1e-9)).all(axis=1)
+    return make_form(rows, low, high, lower, upper, integer=True), points[feasible]
+
+
+@pytest.mark.parametrize("rounds", [counting.ROUNDS, ((2, 3, 0.0), (6, 9, 0.0))])
+def test_an_enumeration_proves_only_optima_whatever_its_prices(rounds):
     rng, proofs = np.random.default_rng(0), []
     for _ in range(300):
-        m, n = rng.integers(1, 4), rng.integers(1, 6)
-        lower, rows = rng.integers(-2, 2, n), rng.integers(-4, 8, (m, n)) * rng.choice([1, 0.1])
-        upper = lower + rng.choice([0, 1, 1, 2, 5], n)
-        at = rows @ rng.integers(lower, upper + 1)
-        low, high = at + [[-1], [1]] * rng.choice([0, 1.5, np.inf], (2, m))
-        form = make_form(rows, low, high, lower, upper, integer=True)
-        points = np.array(list(itertools.product(*map(range, lower, upper + 1))), float)
-        points = points[((points @ rows.T > low - 1e-9) & (points @ rows.T < high + 1e-9)).all(1)]
-        costs, known = rng.normal(size=n).round(rng.integers(3)), rng.choice(points)
-        search = enumeration.Enumeration(form, np.ones(m)).search
-        x, proven = search(costs, rng.normal(size=m), known if rng.random() < 0.5 else None, True)
+        form, points = small_integer_form(rng)
+        costs, known = rng.normal(size=form.n_columns).round(rng.integers(3)), rng.choice(points)
+        found = enumeration.Enumeration.of(form, np.ones(form.n_rows))
+        prices = np.maximum(rng.normal(size=len(found.limits)), 0)
+        x, proven = found.search(costs, prices, known if rng.random() < 0.5 else None, rounds)
         assert x is None or (points == x).all(axis=1).any()
         assert not proven or costs @ x == pytest.approx((points @ costs).min())
         proofs.append(proven)
     assert all(proofs) if len(rounds) > 2 else 0.3 < np.mean(proofs) < 1
+
+
+def test_a_split_by_the_count_cuts_off_no_optimum(monkeypatch):
+    monkeypatch.setattr(counting, "ROUNDS", ((1, 0, 0.0), (4096, 64, 0.0)))
+    rng, splits = np.random.default_rng(0), 0
+    for _ in range(200):
+        form, points = small_integer_form(rng)
+        engine = engine_for(form)
+        for costs in rng.normal(rng.choice([-3, 0, 3]), 1, (2, form.n_columns)):
+            assert costs @ engine.solve(costs).x == pytest.approx((points @ costs).min())
+        splits += "session" in vars(engine.enumeration)
+    assert splits > 50
+
+
+@pytest.mark.parametrize("spread", [1.0, 0.01])
+@pytest.mark.parametrize("choices", [1, 4])
+def test_budgets_over_groups_and_equal_values_need_no_branch_and_cut(choices, spread):
+    rng, n = np.random.default_rng(0), 120
+    groups = np.kron(np.eye(n // choices), np.ones(choices))
+    limits = np.r_[500.0, np.ones(len(groups))]
+    form = make_form(np.r_[rng.uniform(1, 100, (1, n)), groups], -np.inf, limits, integer=True)
+    engine = engine_for(form)
+    for costs in rng.normal(-10, spread, (2, n)):
+        assert np.allclose(engine.solve(costs).x, cold_solve(form, costs))
+    assert engine.credit == {"enumeration": 3, "tree": 1}
 
 
 @pytest.mark.parametrize("size", [(1, 300), (3, 40), (10, 20)])

@@ -92,7 +92,7 @@ def find_structure(form: StandardForm) -> Structure | None:
     plain = m <= MOST_ROWS and bounded  # then groups pay only if they are many or leave no rows
     found = None
     if not plain or tidy.rows.nnz <= 3 * n:
-        found = _split(tidy, _find_groups(tidy))
+        found = _split(tidy, find_groups(tidy))
     if plain and (found is None or (len(found.rows) and len(found.groups.rows) < FEWEST_GROUPS)):
         found = _split(tidy, _groups_of(tidy, np.arange(0)))
     if found is None or len(found.rows) > n:
@@ -108,7 +108,7 @@ def _groups_of(tidy: Presolved, rows: Ints) -> Groups:
     return Groups(rows, rhs, low == high, part.indices, rhs[owner] / part.data, starts, owner)
 
 
-def _find_groups(tidy: Presolved) -> Groups:
+def find_groups(tidy: Presolved) -> Groups:
     """Where rows that could be groups overlap, the shortest wins."""
     every = _groups_of(tidy, np.arange(len(tidy.kept)))
     columns, amount, owner = every.members, every.amount, every.owner

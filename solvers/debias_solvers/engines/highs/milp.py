@@ -11,6 +11,7 @@ import numpy as np
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.cancel import interruptible
 from debias_solvers.engines.base import Engine, Optimum, Steps
+from debias_solvers.engines.highs.counting import CountingSearch
 from debias_solvers.engines.highs.diagnosis import diagnose
 from debias_solvers.engines.highs.enumeration import Enumeration
 from debias_solvers.engines.highs.session import THREADED_ENTRIES, Basis, Session, Status
@@ -63,8 +64,9 @@ class HighsMILP(Engine):
         return Tree(self.tidy, self.options)
 
     @cached_property
-    def enumeration(self) -> Enumeration | None:
-        return Enumeration.of(self.tidy, self.tree.session.row_scale)
+    def enumeration(self) -> CountingSearch | None:
+        found = Enumeration.of(self.form, self.tree.session.row_scale)
+        return None if found is None else CountingSearch(found, self.tree.session)
 
     def restart(self, start: Optimum) -> None:
         self.pool = deque([start.x], POOL)
@@ -92,12 +94,13 @@ class HighsMILP(Engine):
     ) -> tuple[Floats | None, bool, Basis | None]:
         """The best solution known, whether it is proven, and the basis of the relaxation."""
         tree, proven = self.tree, False
-        relaxed = tree.relax(column_costs)
+        # On a few long rows, presolve takes time in the square of the columns.
+        relaxed = tree.relax(column_costs, presolve="off" if self.enumeration else "choose")
         root = None if relaxed is None else tree.session.basis(relaxed)
         if self.credit["enumeration"]:
-            if root is not None and self.enumeration:
-                duals, patient = tree.session.duals()[0], self.credit["enumeration"] > 1
-                best, proven = self.enumeration.search(column_costs, duals, best, patient)
+            if relaxed is not None and root is not None and self.enumeration:
+                patient = self.credit["enumeration"] > 1
+                best, proven = self.enumeration.search(column_costs, relaxed, root, best, patient)
             self.credit["enumeration"] += 1 if proven else -1
         if self.credit["tree"] and not proven:
             best, proven = tree.search(column_costs, best)

@@ -137,6 +137,10 @@ class Session:
         unit = self.column_unit[columns]
         self.highs.changeColsBounds(len(unit), self._columns[columns], lower / unit, upper / unit)
 
+    def set_row_bounds(self, row: int, lower: float, upper: float) -> None:
+        """The same for one row."""
+        self.highs.changeRowBounds(row, lower * self.row_scale[row], upper * self.row_scale[row])
+
     def set_incumbent(self, x: Floats) -> None:
         """Give branch and bound a solution to beat. Setting the costs discards it."""
         self.highs.setSolution(len(x), self._columns, x / self.column_unit)

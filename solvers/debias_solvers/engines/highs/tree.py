@@ -28,11 +28,12 @@ class Tree:
         self.integer = np.flatnonzero(form.integer)
         self.bounds = np.array([form.lower, form.upper])[:, self.integer]
 
-    def relax(self, column_costs: Floats) -> Floats | None:
+    def relax(self, column_costs: Floats, **settings: str) -> Floats | None:
         """An optimum of the relaxation, if it has one."""
         self.session.set_costs(column_costs)
         self.session.set_bounds(self.integer, *self.bounds)
-        return self.session.columns() if self.session.attempt() == Status.kOptimal else None
+        solved = self.session.attempt(**settings) == Status.kOptimal
+        return self.session.columns() if solved else None
 
     def search(self, column_costs: Floats, best: Floats | None) -> tuple[Floats | None, bool]:
         """After ``relax``: the best solution known, and whether it is proven optimal."""
