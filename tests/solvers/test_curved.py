@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from debias_solvers import plugin_solver
+from debias_solvers.engines.curved.active_set import ActiveSet
 from debias_solvers.engines.curved.interior import Interior
 from debias_solvers.engines.kkt import KKT
 from debias_solvers.engines.registry import build_engine
@@ -237,3 +238,13 @@ def test_failures_name_their_cause():
         general(form, time_limit=1e-9).solve(np.ones(2))
     with pytest.raises(ModelError, match="Integer variables together with quadratic"):
         build_engine(replace(form, integer=np.ones(2, bool)), SolverOptions())
+
+
+def test_warm_starts_that_keep_failing_are_seldom_tried(monkeypatch):
+    rng, tries = np.random.default_rng(0), mock.Mock(return_value=None)
+    form = random_qp(rng)
+    engine, batch = general(form), rng.normal(size=(20, form.n_costs))
+    exact = [found.x for found in general(form).solve_batch(batch)]
+    monkeypatch.setattr(ActiveSet, "solve", tries)
+    assert np.allclose([found.x for found in engine.solve_batch(batch)], exact, atol=1e-4)
+    assert tries.call_count == len(batch) + 3  # each cold solve is polished too

@@ -18,6 +18,8 @@ from debias_solvers.engines.presolve import Presolved, once_per_form, presolve
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
+MISSES, RETRY = 2, 16  # after so many warm starts fail in a row, only one in RETRY is tried
+
 
 def _feasible(form: StandardForm) -> Presolved:
     tidy = presolve(form)
@@ -48,6 +50,7 @@ class Conic(Engine):
         self._tidy = _feasible(form)
         self._first: Point | None = None
         self._last: Point | None = None
+        self._misses = 0
 
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
@@ -55,11 +58,11 @@ class Conic(Engine):
 
     def fresh(self) -> Self:
         twin = copy.copy(self)
-        twin.solves, twin._last = 0, self._first
+        twin.solves, twin._misses, twin._last = 0, 0, self._first
         return twin
 
     def restart(self, start: Optimum) -> None:
-        self._last = start.state
+        self._last, self._misses = start.state, 0
 
     def solve(self, costs: Floats) -> Optimum:
         self.solves += 1
@@ -68,7 +71,9 @@ class Conic(Engine):
 
     def _minimise(self, column_costs: Floats) -> Point:
         warm = _warm_method(self.form)
-        point = warm.solve(column_costs, self._last) if warm and self._last else None
+        hopeful = self._misses < MISSES or self._misses % RETRY == 0
+        point = warm.solve(column_costs, self._last) if warm and self._last and hopeful else None
+        self._misses = self._misses + 1 if point is None else 0
         if point is None:
             rough = _interior(self.form).solve(self.form, column_costs, self.options)
             point = (warm and warm.solve(column_costs, rough)) or rough
