@@ -149,6 +149,9 @@ def roads(folder, name, noise, rng):
     shape = (truth / np.maximum(sigma, 1e-9)) ** 2 + (truth == 0)
 
     def draw(rng):
+        if noise == "5 gamma samples":
+            seen = rng.gamma(shape / 5, 5 * truth / shape, (5, len(truth)))
+            return {"samples": dict(enumerate(seen.T))}
         estimate = rng.gamma(shape, truth / shape)
         return {"estimate": estimate, "stderr": sigma if noise == "gamma" else estimate / 2}
 
@@ -185,7 +188,7 @@ def cells(data=None):
         for noise in "rare counts", "binomial stderr":
             yield Cell("top-k", f"top {k} of {n:,}", "beta", noise, partial(rates, k, n, noise))
     for name in ZONES if data else ():
-        for noise in "gamma", "gamma, stderr from the estimate":
+        for noise in "gamma", "gamma, stderr from the estimate", "5 gamma samples":
             make = partial(roads, Path(data, "roads"), name, noise)
             yield Cell("road path", name, "travel times", noise, make)
     for family, problem in ("top-k", "top 30 flight routes"), ("flights", "flights matching"):

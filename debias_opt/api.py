@@ -132,7 +132,7 @@ def offered_policies(policies: Policies) -> list[Policy | PolicyClass]:
     if not offered or not all(isinstance(item, Policy | PolicyClass) for item in offered):
         raise DataError(
             "policies must be a list of policies, such as [SAA(), Shrink(1.0)], or a class, such "
-            f"as MixedEffects(), but is {policies!r:.200}."
+            f"as MixedEffects(), each with its parentheses, but is {policies!r:.200}."
         )
     if len(offered) > MAX_CANDIDATES:
         raise SizeError(
@@ -178,7 +178,27 @@ def _run(
     listed = isinstance(uncertain, list | tuple)
     inputs = read_inputs(plugin.form, plugin.blocks, listed=listed, **data)
     task = Task(plugin, inputs, workers, int(seed), offered, listed)
-    return report(Selection(task, offered, scoring, compare=compare), started, compare=compare)
+    selection = Selection(task, offered, scoring, compare=compare)
+    return report(selection, started, _readings(task, uncertain, data["estimate"]), compare=compare)
+
+
+def _readings(task: Task, uncertain: Any, estimate: Any) -> list[str]:
+    """Says how the call was understood, where the user may have meant something else."""
+    notes, form, blocks = [], task.form, task.solver.blocks
+    if uncertain is None and (form.linear.any() or form.n_columns > form.n_costs):
+        notes.append(
+            f"The costs of {blocks[0].layout.name} were taken as uncertain, and the rest of the "
+            "objective as exact. Name others with uncertain=."
+        )
+    held = np.concatenate([block.held for block in blocks])
+    if estimate is None and np.isfinite(held).all() and not np.isin(held, (0, 1, -1)).all():
+        gaps = task.setting.scale * task.estimate - held
+        if np.abs(gaps).max() > 0.01 * np.abs(held).max():
+            notes.append(
+                "The means of the data replace the model's coefficients, from which they differ "
+                f"by up to {np.abs(gaps).max():.3g}. To keep the model's, pass them as estimate=."
+            )
+    return notes
 
 
 def _require_choice(form: StandardForm) -> None:

@@ -13,7 +13,7 @@ from debias_opt.policies.simple import Fixed
 from debias_opt.task import Task
 from debias_solvers.arrays import Floats
 from debias_solvers.engines.base import Engine, Optimum
-from debias_solvers.errors import DataError, InfeasibleError
+from debias_solvers.errors import DataError, InfeasibleError, ModelError
 from debias_solvers.form import StandardForm
 
 
@@ -82,9 +82,15 @@ def make_plan(task: Task, policy: Policy) -> Plan:
         pricing = replace(pricing, bounds=(task.low + margin, task.high - margin))
     engine, curvature = task.engine, policy.curvature(task.setting)
     if curvature is not None:
+        if task.form.integer.any() and task.engine.name != "own":
+            raise ModelError(
+                f"{policy} adds a quadratic penalty, which needs continuous variables, but the "
+                "model has integer ones. Relax them, or use Shrink or EmpiricalBayes."
+            )
         pricing = replace(pricing, nudges=None)
         engine = _variant(task, task.form.with_curvature(curvature))
-    return Plan(policy, task, pricing, engine, engine.solve(pricing(task.noise.evidence)))
+    (optimum,) = task.solve(engine, [pricing(task.noise.evidence)])
+    return Plan(policy, task, pricing, engine, optimum)
 
 
 def _has_ties(costs: Floats, stderr: Floats) -> bool:

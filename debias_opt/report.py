@@ -30,7 +30,7 @@ class _Decision:
         self.binding.load(self.x)
 
 
-def report(selection: Selection, started: float, *, compare: bool) -> Result:
+def report(selection: Selection, started: float, notes: list[str], *, compare: bool) -> Result:
     task, chosen = selection.task, selection.chosen
     plan, sense, setting = selection.plans[chosen], task.form.sense, task.setting
     exposures = [
@@ -48,7 +48,7 @@ def report(selection: Selection, started: float, *, compare: bool) -> Result:
         decision=_Decision(task.solver.binding, plan.optimum.x),
         candidates=tuple(_candidates(selection)) if compare else (),
         baseline="SAA()" if compare else None,
-        notes=tuple(_notes(selection)),
+        notes=(*_notes(selection), *notes),
         shares=partial(_series, setting.layouts, sense * selection.scores[chosen].shares),
         stats=Stats(plan.engine.name, task.solves, time.perf_counter() - started),
     )

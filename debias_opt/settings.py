@@ -22,7 +22,7 @@ def require_number(
     if 0 < abs(number) < math.inf and number > least:
         raise DataError(f"{name} is {number:g}. Change its unit, to lie between 1e-60 and 1e100.")
     bound = "" if least == -math.inf else f" {'above' if strict else 'of at least'} {least:g}"
-    raise DataError(f"{name} must be a{' finite' * finite} number{bound}, but is {value!r}.")
+    raise DataError(f"{name} must be a{' finite' * finite} number{bound}, but is {value!r:.80}.")
 
 
 def require_whole(value: Any, name: str, least: int, most: float = math.inf) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from debias_opt.policies.base import Policy, Setting
 from debias_opt.policies.classes import PolicyClass
 from debias_opt.policies.forecast import Forecast, forecast
 from debias_solvers.arrays import Floats
-from debias_solvers.engines.base import Engine
+from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.parallel import Workers
 from debias_solvers.solver import PluginSolver
 
 _MOST_HINTS = 8
 _NUDGE = 1e-6  # in standard errors: far below the noise, and above the solvers' tolerance
+
+Solve: TypeAlias = Callable[[Engine, Iterable[Floats]], Iterator[Optimum]]
 
 
 class Task:
@@ -75,6 +77,15 @@ class Task:
     @property
     def solves(self) -> int:
         return sum(engine.solves for engine in self.engines)
+
+    @cached_property
+    def solve(self) -> Solve:
+        """Solves a batch of plug-in costs, which may leave the model unbounded. It pickles."""
+        from debias_solvers.engines.rays import solve_bounded
+
+        safe = np.clip(self.unit * self.estimate, self.low, self.high)
+        variance = self.unit**2 * self.noise.evidence.variance
+        return partial(solve_bounded, safe=safe, variance=variance)
 
     @cached_property
     def factors(self) -> Floats:

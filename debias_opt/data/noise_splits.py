@@ -197,17 +197,22 @@ class SampleNoise(SplitNoise):
         return max(int(self.sizes.max()), self.n_rows)
 
     @cached_property
-    def _cautious_stderr(self) -> Floats:
+    def _caution(self) -> Floats:
         """With skewed noise, the costs that win by luck also have too small a sample variance."""
-        variance = self.evidence.variance.copy()
+        factor = np.empty(len(self.sizes))
         for moderator, block in zip(self.moderators, self.blocks, strict=True):
             sizes = self.sizes[block]
-            variance[block] *= 1 + np.minimum(moderator.skewness**2 / sizes, 0.8)
-            variance[block] *= _student(int((sizes - 1).sum())) ** 2
-        return np.asarray(np.sqrt(variance))
+            factor[block] = 1 + np.minimum(moderator.skewness**2 / sizes, 0.8)
+            factor[block] *= _student(int((sizes - 1).sum())) ** 2
+        return factor
 
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
-        separate = self._cautious_stderr * exposure
+        # An estimate far from the true cost is evidence of a larger variance, too.
+        variance = self.evidence.variance
+        beyond = np.maximum((self.estimate - costs) ** 2 - variance, 0) / np.maximum(
+            self.sizes / 2, 2
+        )
+        separate = np.sqrt(self._caution * (variance + beyond)) * exposure
         if self.n_rows < 2:
             return separate
         # Rows give the variance of the exposure's total directly, on few degrees of freedom.

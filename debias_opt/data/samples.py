@@ -62,6 +62,8 @@ def _simplify(data: Any, layout: Layout) -> Any:
     if isinstance(data, list | tuple) and data and all(map(is_labelled, data)):
         check_count(len(data) * layout.size, "samples")
         return np.array([layout.align(row, "samples") for row in data]).reshape(-1, *layout.shape)
+    if type(data).__name__ == "SeriesGroupBy":
+        return data.agg(list)
     if is_pandas(data, "DataFrame") and data.shape[1] == 1 and layout.size > 1:
         return data.iloc[:, 0]
     if is_pandas(data, "Series") and layout.size == 1 and len(data) > 1 and data.index.is_unique:

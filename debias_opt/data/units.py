@@ -38,6 +38,7 @@ def check_units(
     held, mean, variance, freedom = held[known], mean[known], variance[known], freedom[known]
     if np.isin(held, (0, 1)).all() or (held == -1).all() or not mean.any():
         return  # the model holds placeholders, or the data have no size to compare
+    _refuse_known_part(name, what, held, mean)
     size, data_size = np.linalg.norm(held), np.linalg.norm(mean)
     if size == 0 or data_size == 0:
         return
@@ -52,6 +53,22 @@ def check_units(
             f"{what}, as if in other units. If each coefficient is a rate times the measured "
             "quantity, pass the rate as scale=. If the model holds only placeholders, pass the "
             "means as estimate=."
+        )
+
+
+def _refuse_known_part(name: str, what: str, held: Floats, mean: Floats) -> None:
+    """A model built from these very means, plus known amounts, shows a few exact differences."""
+    levels, gaps = np.unique(held), held - mean
+    variety = min(len(levels), len(np.unique(mean)))
+    if variety < 4:
+        return
+    amounts = np.round(gaps / np.ptp(mean), 9)
+    exact = len(np.unique(amounts)) <= variety / 3 and np.mean(amounts != 0) >= 0.5
+    if exact and np.abs(gaps).max() >= np.diff(levels).min():  # less could be rounding
+        raise DataError(
+            f"The coefficients of {name} in the model are the means of {what} plus known amounts, "
+            f"such as {gaps[np.abs(gaps).argmax()]:.4g}, which the means would replace. To keep "
+            "them, pass the coefficients, divided by any scale, as estimate=."
         )
 
 

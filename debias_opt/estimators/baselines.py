@@ -45,10 +45,11 @@ class CrossValidation(Method):
     def score(self, plans: Sequence[Plan]) -> list[Score]:
         task, first = plans[0].task, plans[0]
         pricings, form, unit = [plan.pricing for plan in plans], task.form, task.unit
+        solve = task.solve
 
         def run(engine: Engine, fold: tuple[Evidence, Floats]) -> list[tuple[float, Floats]]:
             training, held_out = fold
-            found = engine.solve_batch(pricing(training) for pricing in pricings)
+            found = solve(engine, (pricing(training) for pricing in pricings))
             return [(form.certain_objective(at.x), held_out * unit * at.y) for at in found]
 
         results = task.workers.map(run, self._folds(task), first.engine, first.optimum)

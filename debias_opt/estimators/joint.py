@@ -22,6 +22,7 @@ from debias_opt.data.noise import Noise
 from debias_opt.estimators.base import Method, Score
 from debias_opt.plans import Plan, Pricing
 from debias_opt.settings import require_number, require_whole
+from debias_opt.task import Solve
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.errors import DataError, SizeError
@@ -97,11 +98,12 @@ def lowest_level(flips: float) -> float:
 def _draws(plans: Sequence[Plan], levels: Sequence[float], numbers: range) -> list[Draw]:
     first, task = plans[0], plans[0].task
     bases = [(plan.pricing, plan.optimum.y) for plan in plans]
-    run = partial(_draw, task.noise, levels, bases, first.optimum)
+    run = partial(_draw, task.solve, task.noise, levels, bases, first.optimum)
     return task.workers.map(run, [task.rng(k) for k in numbers], first.engine, first.optimum)
 
 
 def _draw(
+    solve: Solve,
     noise: Noise,
     levels: Sequence[float],
     bases: Sequence[tuple[Pricing, Floats]],
@@ -116,7 +118,7 @@ def _draw(
     for side, copies in enumerate(pair.copies):
         if side:
             engine.restart(start)
-        found = engine.solve_batch(bases[k][0](copies[level]) for k, level in order)
+        found = solve(engine, (bases[k][0](copies[level]) for k, level in order))
         for (k, level), optimum in zip(order, found, strict=True):
             moved = np.flatnonzero(optimum.y != bases[k][1])
             moves[k, side, level] = moved, optimum.y[moved] - bases[k][1][moved]

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from debias_opt.data.noise import Evidence
-from debias_solvers.arrays import Floats, Sparse
+from debias_solvers.arrays import Bools, Floats, Sparse
 
+_FEWEST_ORDINARY = 8
 _RIDGE = 1e-9  # settles collinear columns, such as an intercept beside one-hot ones
 
 
@@ -101,10 +102,24 @@ def pool(variance: Floats, shape: Floats, blocks: list[slice]) -> Floats:
     return pooled
 
 
+def _placeholders(estimate: Floats, variance: Floats) -> Bools:
+    """Estimates that are far larger than all the others, such as a big M on a forbidden pair.
+
+    They lie beyond a gap that noise cannot close, so every copy of the data would agree on them.
+    """
+    sizes = np.sort(np.abs(estimate[(variance > 0) & (estimate != 0)]))[_FEWEST_ORDINARY - 1 :]
+    for k in np.flatnonzero(sizes[1:] > 4 * sizes[:-1]):
+        beyond: Bools = np.abs(estimate) > sizes[k]
+        if sizes[k + 1] - sizes[k] > 10 * math.sqrt(variance[~beyond].max()):
+            return beyond
+    return np.zeros(len(estimate), dtype=bool)
+
+
 class PriorModel:
     """One prior for each block of costs, refitted to every copy of the data that it is shown.
 
     With a ``shape``, the costs' separate variances give way to a common multiple of it.
+    Placeholders count as known: they take no part in the fit, and keep their estimates.
     """
 
     def __init__(
@@ -115,6 +130,8 @@ class PriorModel:
         shape: Floats | None = None,
     ) -> None:
         self.designs, self.blocks, self.shape = designs, blocks, shape
+        found = [_placeholders(full.estimate[block], full.variance[block]) for block in blocks]
+        self.placeholders = np.concatenate(found) if any(map(np.any, found)) else None
         self.starts: list[float | None] = [None] * len(blocks)
         self.full = self.fit(full)
         self.starts = [float(self.full.spread[block][0]) for block in blocks]
@@ -122,8 +139,12 @@ class PriorModel:
     def fit(self, evidence: Evidence) -> Prior:
         if self not in evidence.fits:
             variance = evidence.variance
-            if self.shape is not None:
-                variance = pool(variance, self.shape, self.blocks)
+            shape = self.shape
+            if self.placeholders is not None:
+                variance = variance * ~self.placeholders
+                shape = None if shape is None else shape * ~self.placeholders
+            if shape is not None:
+                variance = pool(variance, shape, self.blocks)
             prior = Prior(np.empty(len(variance)), np.empty(len(variance)), variance)
             noisier = variance * evidence.inflation
             for design, block, start in zip(self.designs, self.blocks, self.starts, strict=True):

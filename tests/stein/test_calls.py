@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
@@ -120,3 +121,40 @@ def test_large_few_row_models_take_one_solve_a_candidate():
         solver_of(model), estimate=-model.costs, stderr=model.stderr, policy=dbo.Fixed(found.x)
     )
     assert today.value == pytest.approx(-found.in_sample)
+
+
+def test_a_big_m_leaves_the_other_costs_prior_alone():
+    _, stderr, estimate = noisy_costs(60)
+    shrunk = {"policy": dbo.EmpiricalBayes(), "method": dbo.InSample()}
+    without = dbo.evaluate(top(10, 50), estimate=estimate[:50], stderr=stderr[:50], **shrunk)
+    estimate[50:] = 1e6
+    found = dbo.evaluate(top(10, 60), estimate=estimate, stderr=stderr, **shrunk)
+    assert found.x[:50] == pytest.approx(without.x)
+    assert found.in_sample > np.sort(estimate)[:10].sum()
+
+
+def test_a_known_part_of_the_costs_is_not_dropped():
+    seen = np.random.default_rng(0).normal(10, 2, (4, 30))
+    costs = seen.mean(axis=0) + np.repeat([3.0, 5.0], 15)
+    problem, _ = best_three(costs)
+    with pytest.raises(dbo.DataError, match="plus known amounts"):
+        dbo.evaluate(problem, samples=seen)
+    kept = dbo.evaluate(problem, samples=seen, estimate=costs)
+    assert kept.in_sample == pytest.approx(np.sort(costs)[:3].sum())
+    stale = dbo.evaluate(best_three(np.linspace(8, 12, 30))[0], samples=seen)
+    assert "replace the model's coefficients" in " ".join(stale.notes)
+
+
+def test_grouped_observations_are_samples():
+    log = pd.DataFrame({"item": np.arange(40) % 10, "cost": np.random.default_rng(0).random(40)})
+    grouped = dbo.evaluate(top(3, 10), samples=log.groupby("item")["cost"])
+    assert grouped.value == dbo.evaluate(top(3, 10), samples=log.set_index("item")["cost"]).value
+
+
+@pytest.mark.parametrize("method", ["auto", dbo.CrossValidation(5)])
+def test_a_perturbed_price_may_open_an_arbitrage(method):
+    """Selling above the buying price would be unbounded, but the estimates are far from it."""
+    trade = cp.Variable(2, nonneg=True)
+    problem = cp.Problem(cp.Minimize(np.array([210, -170]) @ trade), [trade[0] - trade[1] == 5])
+    found = dbo.evaluate(problem, stderr=60.0, method=method)
+    assert found.value == pytest.approx(5 * 210)
