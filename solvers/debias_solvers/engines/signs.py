@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine
 from debias_solvers.engines.function import FunctionEngine
+from debias_solvers.engines.highs.tidy import tidied
 from debias_solvers.engines.network.detection import find_network
 from debias_solvers.engines.presolve import ROUNDING, Presolved, once_per_form, presolve
 from debias_solvers.engines.rays import directions
@@ -85,7 +86,7 @@ def _has_ray(form: StandardForm, tidy: Presolved) -> bool:
         return False
     network = find_network(form)
     if network is None:
-        return _ray_by_solving(form, tidy, growth, rises, falls)
+        return _ray_by_solving(form, growth, rises, falls)
     endless = np.isinf(network.capacity)
     cyclic = _on_cycle(network.tail[endless], network.head[endless], network.n_nodes)
     return bool((network.arc_costs(growth)[endless][cyclic] > 0).any())
@@ -105,13 +106,9 @@ def _open_directions(tidy: Presolved) -> tuple[Bools, Bools]:
     return rises, falls
 
 
-def _ray_by_solving(
-    form: StandardForm, tidy: Presolved, growth: Floats, rises: Bools, falls: Bools
-) -> bool:
+def _ray_by_solving(form: StandardForm, growth: Floats, rises: Bools, falls: Bools) -> bool:
     """Maximise the exposure's growth over the feasible directions in a unit box."""
-    cone = directions(
-        replace(form, rows=tidy.rows, row_lower=tidy.row_lower, row_upper=tidy.row_upper)
-    )
+    cone = directions(tidied(form))
     box = replace(cone, linear=np.zeros(form.n_columns), lower=0.0 - falls, upper=0.0 + rises)
     try:
         best = build_engine(box, SolverOptions(), "highs").solve(-np.ones(form.n_costs))
