@@ -145,7 +145,8 @@ class Distribution(MEstimator):
         self._names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
         if not set(fixed) < set(self._names):
             raise DataError(
-                f"{family.name} has the parameters {', '.join(self._names)}. Fix only some."
+                f"Cannot fix {', '.join(fixed)}: {family.name} has the parameters "
+                f"{', '.join(self._names)}. Use these names, as in loc=0, and leave one to fit."
             )
         for name, value in fixed.items():
             require_number(value, name)

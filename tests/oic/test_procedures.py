@@ -12,6 +12,7 @@ from scipy import stats
 from benchmarks import oic_models as models
 from debias_opt.influence import (
     Covariance,
+    DataError,
     Differentiable,
     Distribution,
     DistributionallyRobust,
@@ -217,3 +218,8 @@ def test_importing_loads_no_heavy_library():
     heavy = "{'cvxpy', 'pyomo', 'jax', 'scipy', 'pandas'}"
     code = f"import sys, debias_opt.influence; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_parameter_fixed_as_for_scipys_fit_is_given_its_name():
+    with pytest.raises(DataError, match=r"Cannot fix floc.* as in loc=0"):
+        Distribution(stats.gamma, DEMAND, floc=0)
