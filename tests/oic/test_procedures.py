@@ -12,7 +12,6 @@ from scipy import stats
 from benchmarks import oic_models as models
 from debias_opt.influence import (
     Covariance,
-    DataError,
     Differentiable,
     Distribution,
     DistributionallyRobust,
@@ -26,6 +25,7 @@ from debias_opt.influence import (
     oic_select,
     oic_tune,
 )
+from debias_solvers import DataError
 from tests.oic.checks import LOO, correction
 
 RETURNS = models.returns(np.random.default_rng(0), 40, 3)
