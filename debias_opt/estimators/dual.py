@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -22,7 +23,8 @@ from debias_opt.estimators.stein import check_kernel, check_width
 from debias_opt.plans import Plan
 from debias_solvers.arrays import Floats
 
-_REACH = 4.0  # widths of a Gaussian kernel, beyond which it is negligible
+_REACH = 8.0  # bandwidths, beyond which the Gaussian kernel is negligible
+_CELLS = 16_384
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,12 +87,20 @@ def default_bandwidth(near: int) -> float:
 
 def _gaussian(response: Response, width: float) -> tuple[Floats, Floats]:
     """The smoothed exposure's optimism, and its distance from the exposure itself."""
+    drops = response.drops(_REACH * width, fixed_duals=True)
+    cell = (np.abs(drops.place) * (_CELLS / (_REACH * width))).astype(int)
+    density, tail = (column.take(cell, mode="clip") for column in _kernel())
+    shift = np.bincount(
+        drops.index, drops.size * np.copysign(1, -drops.place) * tail, len(response.stderr)
+    )
+    return response.smoothed(drops, density / width), np.asarray(shift, dtype=float)
+
+
+@cache
+def _kernel() -> tuple[Floats, Floats]:
+    """The density and tail of normals of widths 1 and 2, extrapolated to 0, as a table."""
     from scipy.special import ndtr
 
-    drops = response.drops(_REACH * 2 * width, fixed_duals=True)
-    u = np.abs(drops.place) / width
-    wide = np.exp(-u * u / 8)
-    density = (4 * np.square(wide * wide) - wide / 2) / (3 * width * math.sqrt(2 * math.pi))
-    crossing = np.copysign(1 / 3, -drops.place) * (4 * ndtr(-u) - ndtr(-u / 2))
-    shift = np.bincount(drops.index, drops.size * crossing, len(response.stderr))
-    return response.smoothed(drops, density), np.asarray(shift, dtype=float)
+    u = (np.arange(_CELLS) + 0.5) * _REACH / _CELLS
+    density = (4 * np.exp(-u * u / 2) - np.exp(-u * u / 8) / 2) / math.sqrt(2 * math.pi)
+    return density / 3, (4 * ndtr(-u) - ndtr(-u / 2)) / 3

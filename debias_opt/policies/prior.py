@@ -107,10 +107,16 @@ def _placeholders(estimate: Floats, variance: Floats) -> Bools:
 
     They lie beyond a gap that noise cannot close, so every copy of the data would agree on them.
     """
-    sizes = np.sort(np.abs(estimate[(variance > 0) & (estimate != 0)]))[_FEWEST_ORDINARY - 1 :]
-    for k in np.flatnonzero(sizes[1:] > 4 * sizes[:-1]):
-        beyond: Bools = np.abs(estimate) > sizes[k]
-        if sizes[k + 1] - sizes[k] > 10 * math.sqrt(variance[~beyond].max()):
+    sizes = np.abs(estimate)
+    octaves = np.frexp(sizes[(variance > 0) & (sizes > 0)])[1]
+    lowest = octaves.min(initial=0)
+    counts = np.bincount(octaves - lowest)
+    # A gap of a factor of four leaves an octave empty.
+    gaps = (counts[1:] == 0) & (counts[:-1] > 0) & (counts.cumsum()[1:] >= _FEWEST_ORDINARY)
+    for octave in np.flatnonzero(gaps) + lowest:
+        beyond: Bools = sizes >= 2.0**octave
+        below, above = sizes[~beyond].max(), sizes[beyond & (variance > 0)].min()
+        if above - below > max(3 * below, 10 * math.sqrt(variance[~beyond].max())):
             return beyond
     return np.zeros(len(estimate), dtype=bool)
 

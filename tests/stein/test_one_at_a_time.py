@@ -151,3 +151,13 @@ def test_a_method_without_honest_errors_gives_no_interval(method):
     found = dbo.evaluate(top(3, 20), estimate=estimate, stderr=stderr, method=method)
     with pytest.raises(dbo.DebiasError, match="no interval"):
         found.interval()
+
+
+def test_dual_stein_is_joint_stein_in_closed_form():
+    _, stderr, estimate = noisy_costs(300)
+    dual, joint = (
+        dbo.evaluate(unconstrained(300), estimate=estimate, stderr=stderr, method=method)
+        for method in (dbo.DualStein(0.5), dbo.JointStein((0.25, 1.0), pairs=1000))
+    )
+    assert dual.value == pytest.approx(joint.value, abs=0.05 * joint.stderr)
+    assert dual.stderr == pytest.approx(joint.stderr, rel=0.05)
