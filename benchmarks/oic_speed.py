@@ -25,7 +25,7 @@ from debias_opt.influence import (
 )
 
 RUNS = 7
-SAMPLED_REFITS = 50
+SAMPLED_REFITS = 400
 
 
 def cases(n):
@@ -77,11 +77,18 @@ def leave_one_out(model, loss):
 
 
 def sampled_leave_one_out(build, n):
-    """The time of all n refits, from the first few, for models that need one for every sample."""
+    """The time of all n refits, for models that need one for every sample.
+
+    The first half of the sampled refits bears the setting up, and the second stands for the rest.
+    """
     first, fit = seconds(build, lambda *built: SampleAverage(*built).fit())
+    early, late = np.array_split(np.arange(min(n, SAMPLED_REFITS)), 2)
     started = time.process_time()
-    fit.leave_one_out(np.arange(SAMPLED_REFITS))
-    return first + (time.process_time() - started) * n / SAMPLED_REFITS
+    fit.leave_one_out(early)
+    halfway = time.process_time()
+    fit.leave_one_out(late)
+    each = (time.process_time() - halfway) / len(late)
+    return first + halfway - started + each * (n - len(early))
 
 
 def speed(n, only):

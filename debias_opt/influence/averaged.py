@@ -176,7 +176,7 @@ class AveragedFit(Fit):
         assert x is not None
         x, unsettled = x[: self.model.form.n_columns], self._unsettled(counts)
         if self._smooth is not None:
-            return x
+            return self._smooth.lift(x[self._smooth.shared])
         wanted = np.flatnonzero(unsettled) if samples is None else samples[unsettled[samples]]
         return self._recourse.complete(x, wanted)
 
@@ -204,10 +204,14 @@ class AveragedFit(Fit):
             if not waiting[k]:
                 continue
             counts = self.without(i)
-            optimum = program.solve(counts / counts.sum())
-            x = self._settled(None, optimum.x, counts)
             served = np.arange(len(samples)) == k
             peers = waiting & (group == group[k])
+            if peers.sum() <= 2 and (near := program.solve_nearby(counts / counts.sum())):
+                x = self._recourse.complete(*near)
+                costs[k], waiting[k] = self._costs(x)[i], False
+                continue
+            optimum = program.solve(counts / counts.sum())
+            x = self._settled(None, optimum.x, counts)
             # The refit without i is also one without j, if both have i's slope at its optimum.
             if peers.sum() > 2:
                 rise = gradients[i] @ (x - self.solution)[shared]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from debias_opt.influence.nearby import MAX_ENTRIES, Nearby
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted
 from debias_solvers.arrays import Bools, Floats, Ints
@@ -24,6 +25,7 @@ JITTER = 1e-6
 # The shared columns meet every sample's rows, so each simplex pivot touches them all. From this
 # many rows an interior point finds the first basis sooner.
 INTERIOR_ROWS = 2_000
+NEARBY_ROWS = 1_000  # with fewer, a warm solve of the whole model is as quick
 
 
 def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
@@ -73,6 +75,30 @@ class Program:
         optimum = self.engine.solve(objective.linear)
         self._require_recourse(optimum, weights == 0, objective)
         return optimum
+
+    def solve_nearby(self, weights: Floats) -> tuple[Floats, Ints] | None:
+        """A quicker solve of a linear program, for weights that have hardly changed.
+
+        It returns the columns, and the samples whose recourse they leave open. None if it fails.
+        """
+        if (nearby := self._nearby) is None:
+            return None
+        self.solves += 1
+        if (found := nearby.solve(self._objective(weights * self._jitter).linear)) is None:
+            return None
+        x, kinked = found
+        unsettled = np.flatnonzero(kinked & (weights == 0))
+        return None if len(unsettled) and not self._always_feasible else (x, unsettled)
+
+    @cached_property
+    def _nearby(self) -> Nearby | None:
+        rows, shared = self._form.n_rows, (self.owners.column == SHARED).sum()
+        if not (self._warm and rows >= NEARBY_ROWS and rows * shared <= MAX_ENTRIES):
+            return None
+        try:
+            return Nearby(self._form, self.owners, self.optimum.x, self.model.samples.size)
+        except RuntimeError:  # a singular factor, where the optimum is not a vertex
+            return None
 
     def _solve_without(self, left_out: Bools, objective: Quadratic) -> Optimum:
         """From cold, and without those samples' constraints. Their own columns stay at zero."""

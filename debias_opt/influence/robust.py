@@ -21,7 +21,7 @@ from debias_opt.influence.newton import Point, Smooth, SmoothCosts
 from debias_opt.influence.program import Program
 from debias_solvers.adapters.loss.curves import Expansion
 from debias_solvers.adapters.loss.model import Costs, LossModel, Quadratic
-from debias_solvers.adapters.loss.structure import SHARED, Owners
+from debias_solvers.adapters.loss.structure import SHARED, Owners, sole_users
 from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.form import Cone, Cones, StandardForm
 
@@ -113,8 +113,14 @@ class RobustFit(AveragedFit):
             penalty=Quadratic.zero(old + added),
             costs=Costs(unit * cost, np.zeros(n), sp.csr_array((n, 0)), column[:0], np.zeros(0)),
         )
-        sizes = old + added, form.n_rows, sum(len(cone.cones) for cone in cones)
-        return Program(dual, Owners(*(np.full(k, SHARED) for k in sizes)), self.signature)
+        # A refit must drop the left-out samples' constraints, or they would hold the decision back.
+        own, each, squares = self.owners, np.arange(n), sole_users(costs.loading)
+        owners = Owners(
+            np.r_[own.column, SHARED, SHARED, each, each, squares],
+            np.r_[own.row, each],
+            np.r_[each, squares, own.cone],
+        )
+        return Program(dual, owners, self.signature)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,12 @@ import pytest
 from scipy import stats
 
 from benchmarks import oic_models as models
+from debias_opt import ModelError
 from debias_opt.estimators import CrossValidation, InSample
 from debias_opt.influence import (
     Bootstrap,
     CorrectedFolds,
+    DistributionallyRobust,
     EstimateThenOptimize,
     Mean,
     SampleAverage,
@@ -172,3 +174,27 @@ def test_pyomo_quadratic_spellings_match_cvxpy():
         assert result.value == pytest.approx(expected.value) and result.method == expected.method
     scored = oic(m, m.products, score=m.squares, method=LOO)
     assert scored.value == pytest.approx(oic(m, m.products, method=LOO).value)
+
+
+@pytest.mark.parametrize("whole_numbers", [False, True])
+def test_large_two_stage_refits_match_cold_solves(whole_numbers):
+    """Most samples stand in by their tangents. Whole demands put many of them at a kink."""
+    demand = models.demands(np.random.default_rng(0), 153, 8)
+    demand = np.round(8 * demand) if whole_numbers else demand
+    found = SampleAverage(*models.two_stage(demand)).fit().leave_one_out(np.arange(153))
+    for i in range(0, 153, 15):
+        others, _ = models.two_stage(np.delete(demand, i, axis=0))
+        solve(others)
+        alone, _ = models.two_stage(demand[[i]])
+        fitted, stock = (p.var_dict["stock"] for p in (others, alone))
+        expected = solve(cp.Problem(alone.objective, [*alone.constraints, stock == fitted.value]))
+        assert found[i] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", LOO])
+def test_robust_refits_are_not_held_back_by_the_left_out_sample(method):
+    demand = models.demands(np.random.default_rng(0), 12, 1)[:, 0]
+    capacity, made = cp.Variable(), cp.Variable(12)
+    problem = cp.Problem(cp.Minimize(capacity + cp.mean(made)), [made >= demand, made <= capacity])
+    with pytest.raises(ModelError, match="infeasible for that sample"):
+        oic(DistributionallyRobust(problem, made, rho=2), method=method)

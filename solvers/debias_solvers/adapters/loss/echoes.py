@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from debias_solvers.adapters.loss.curves import Layer
 from debias_solvers.adapters.loss.model import LossModel
-from debias_solvers.adapters.loss.structure import SHARED, Owners
+from debias_solvers.adapters.loss.structure import SHARED, Owners, sole_users
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 
 DIGITS = 9  # to which two directions must agree
@@ -79,10 +79,7 @@ def _data(model: LossModel, owners: Owners) -> list[Sparse]:
     n, rows, curves = model.samples.size, model.form.rows, model.curves
     found = [curves.linear]
     reach = abs(rows) @ (1.0 * (owners.column == SHARED))
-    loading = sp.csc_array(curves.loading)
-    lone = np.flatnonzero(np.diff(loading.indptr) == 1)
-    users = np.full(loading.shape[1], SHARED)
-    users[lone] = loading.indices[loading.indptr[lone]]
+    users = sole_users(curves.loading)
     for matrix, owner in ((rows, np.where(reach > 0, owners.row, SHARED)), (curves.inner, users)):
         samples, first = np.unique(owner, return_index=True)
         if (samples != SHARED).sum() == n:

@@ -70,6 +70,15 @@ def find_owners(model: LossModel) -> Owners:
     return Owners(column, link[: form.n_rows], link[form.n_rows :])
 
 
+def sole_users(loading: Sparse) -> Ints:
+    """For each column, the one sample that has an entry in it, or ``SHARED``."""
+    loading = sp.csc_array(loading)
+    lone = np.flatnonzero(np.diff(loading.indptr) == 1)
+    users = np.full(loading.shape[1], SHARED)
+    users[lone] = loading.indices[loading.indptr[lone]]
+    return users
+
+
 def _per_sample(variable: Ints, lone: Ints, visitor: Ints, rivals: Bools, n: int) -> Bools:
     """A variable with a shared entry is shared throughout, like the coefficient on a feature that
     one sample alone has, unless every sample has entries of its own in it."""
