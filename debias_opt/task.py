@@ -11,8 +11,8 @@ import numpy as np
 
 from debias_opt.data.inputs import Correlated, Counts, Independent, Inputs
 from debias_opt.data.noise import GaussianNoise, Noise
-from debias_opt.data.noise_splits import CountNoise, SampleNoise
-from debias_opt.data.variances import computed_from_estimates
+from debias_opt.data.noise_splits import CountNoise, RateNoise, SampleNoise
+from debias_opt.data.variances import computed_from_estimates, implied_trials
 from debias_opt.policies.base import Policy, Setting
 from debias_opt.policies.classes import PolicyClass
 from debias_opt.policies.forecast import Forecast, forecast
@@ -59,6 +59,10 @@ class Task:
         self_informed = not noise.resampled and any(
             computed_from_estimates(self.estimate[block], noise.stderr[block]) for block in blocks
         )
+        if self_informed and not noise.correlated:  # rare counts are far from Gaussian
+            trials = implied_trials(self.estimate, noise.stderr)
+            if trials is not None:
+                self.noise = noise = RateNoise(self.estimate, noise.stderr, trials, blocks)
         self.setting = Setting(
             inputs.layouts,
             blocks,

@@ -72,6 +72,10 @@ class Noise(ABC):
     resampled: bool = False
     own_variances: bool = False
 
+    def pairwise(self) -> Floats:
+        """For each cost, the share of a product of two splits that distinct observations make."""
+        return np.ones(len(self.stderr))
+
     def levels(self, wanted: Sequence[float]) -> list[Floats | float]:
         """The levels that the data allow nearest to those wanted, for each cost."""
         return list(wanted)

@@ -84,6 +84,10 @@ class CountNoise(SplitNoise):
         own = np.sqrt(rates * (1 - rates) / np.maximum(self.sizes - 1, 1))
         self.stderr = np.where(self.unscored, np.sqrt(self.evidence.variance), own)
 
+    def pairwise(self) -> Floats:
+        events = np.minimum(self.successes, self.sizes - self.successes)
+        return np.asarray(1 - 1 / np.maximum(events, 1))
+
     def _evidence(self, successes: Ints, kept: Ints) -> Evidence:
         # The pooled rate sets the variance, as in the beta-binomial posterior mean.
         variance = 1 / self.sizes
@@ -113,6 +117,18 @@ class CountNoise(SplitNoise):
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
         rates = np.clip(costs, 0.5 / self.sizes.sum(), 1 - 0.5 / self.sizes.sum())
         return np.asarray(np.sqrt(rates * (1 - rates) / self.sizes) * exposure)
+
+
+class RateNoise(CountNoise):
+    """Counts that were recovered from binomial standard errors. Policies still see those."""
+
+    def __init__(self, rates: Floats, stderr: Floats, trials: Ints, blocks: list[slice]) -> None:
+        self.stated = stderr**2
+        super().__init__(rates, Counts(np.rint(rates * trials).astype(int), trials), blocks)
+        self.stderr = stderr
+
+    def _evidence(self, successes: Ints, kept: Ints) -> Evidence:
+        return replace(super()._evidence(successes, kept), variance=self.stated)
 
 
 class SampleNoise(SplitNoise):

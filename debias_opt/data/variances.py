@@ -60,6 +60,29 @@ class Moderator:
         return np.asarray(shape * squares[seen].sum() / (dof[seen] @ shape[seen]))
 
 
+def implied_trials(estimate: Floats, stderr: Floats) -> Ints | None:
+    """The trials behind rates whose standard errors are binomial, or None if they are not.
+
+    A rate of 0 or 1 hides its trials, and is given the median.
+    """
+    inside = (estimate > 0) & (estimate < 1)
+    if not np.array_equal(inside, stderr > 0) or (np.abs(estimate - 0.5) > 0.5).any():
+        return None
+    rates = estimate[inside]
+    trials = rates * (1 - rates) / stderr[inside] ** 2
+    counts = np.r_[trials, rates * trials]
+    if len(np.unique(rates)) < 4 or not _are_whole(counts):
+        return None
+    found = np.full(len(estimate), round(np.median(trials)))
+    found[inside] = np.rint(trials)
+    return found
+
+
+def _are_whole(counts: Floats) -> bool:
+    whole = np.rint(counts)
+    return bool((whole >= 1).all() and counts.max() < 1e9 and np.abs(counts - whole).max() < 1e-3)
+
+
 def computed_from_estimates(estimate: Floats, stderr: Floats) -> bool:
     """Whether the standard errors evidently carry the estimates' own noise.
 
@@ -71,11 +94,9 @@ def computed_from_estimates(estimate: Floats, stderr: Floats) -> bool:
     z, sigma = estimate[some], stderr[some]
     if len(z) < 8 or np.ptp(sigma) <= 1e-9 * sigma.max():
         return False
-    if len(np.unique(z)) >= 4:
-        for count in (z * (1 - z) / sigma**2, (z / sigma) ** 2):  # binomial trials, Poisson events
-            whole = np.rint(count)
-            if (whole >= 1).all() and count.max() < 1e9 and np.abs(count - whole).max() < 1e-3:
-                return True
+    counts = z * (1 - z) / sigma**2, (z / sigma) ** 2  # binomial trials, Poisson events
+    if len(np.unique(z)) >= 4 and any(map(_are_whole, counts)):
+        return True
     order = np.argsort(sigma, kind="stable")
     z, sigma = z[order], sigma[order]
     ranks = np.argsort(np.argsort(z, kind="stable"))

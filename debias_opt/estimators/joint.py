@@ -198,6 +198,7 @@ def _score(plan: Plan, k: int, draws: Sequence[Draw], levels: Sequence[float]) -
     halves = np.zeros((2, len(shares)))
     halves[:, moved] = shifts[::2].mean(axis=0), shifts[1::2].mean(axis=0)
     smooth = [noise.whiten(plan.exposure + half, forecast.mean) for half in halves]
+    contrasts *= noise.pairwise()[moved] ** 0.5
     jacobian = contrasts.reshape(pairs, -1) @ differences.reshape(pairs, -1).T
     np.fill_diagonal(jacobian, 0.0)
     if draws[0].rows is not None:

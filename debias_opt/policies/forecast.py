@@ -36,7 +36,8 @@ class Forecast:
 def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats]) -> Forecast:
     """The mean is linear in the covariates, the hints, and the noise level and its logarithm."""
     estimate, variance = setting.evidence.estimate, setting.evidence.variance
-    if setting.self_informed:  # a prior would take the noise in the standard errors for signal
+    if setting.self_informed and not setting.resampled:
+        # A prior would take the noise in the standard errors for signal.
         return Forecast(estimate, np.sqrt(variance), np.zeros((len(estimate), 0)))
     model = setting.prior_model(covariates, pooled=setting.resampled)
     mean, spread, variance = model.full.mean.copy(), model.full.spread.copy(), model.full.variance
@@ -48,7 +49,7 @@ def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats
             continue
         level = setting.design[at]
         features = [hint[at] for hint in hints if _varies(hint[at])]
-        if _varies(level):
+        if _varies(level) and not setting.self_informed:
             features = [np.log(level), *features, level]
         if features:
             columns = np.array(features[: 1 + spare // _COSTS_PER_FEATURE]).T

@@ -80,7 +80,8 @@ class Regularized(Policy):
 
     def curvature(self, setting: Setting) -> Floats | None:
         variance = setting.evidence.variance
-        if setting.resampled:  # a cost's own sample variance would show its held-out observations
+        if setting.resampled and not setting.self_informed:
+            # A cost's own sample variance would show its held-out observations.
             variance = pool(variance, setting.design**2, setting.blocks)
         variance = setting.scale**2 * variance
         if self.gamma == 0 or not variance.any():

@@ -134,4 +134,5 @@ def test_standard_errors_from_the_estimates_do_not_cheat():
     best = dbo.polyhedron(np.ones((1, 500)), [25], maximize=True)
     runs = dbo.simulate(best, truth, draw=draw, repeats=30)
     assert set(runs.choices.policy) == {"SAA()"}
+    assert abs(runs.methods.bias.item()) < 0.1 * (runs.choices.in_sample - runs.choices.true).mean()
     assert "counts=" in " ".join(dbo.stein_select(best, **draw(rng)).notes)
