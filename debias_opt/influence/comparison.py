@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from debias_opt.influence.procedures import Procedure
 from debias_opt.influence.resampling import Dealer
@@ -64,10 +65,11 @@ class Comparison:
         # Two samples' debiased costs are correlated, since each helps to fit the other's decision.
         # With a correction tr(A), that adds tr(A^2) to the variance: at least tr(A)^2 / decisions.
         overlap = shares.sum() / np.sqrt(fit.n_decisions)
+        stderr = self._stderr(found.costs[place], np.hypot(found.noise, overlap))
         result = Result(
             value=sense * float(weights @ found.costs),
             in_sample=sense * float(fit.weights @ fit.costs),
-            stderr=self._stderr(found.costs[place], np.hypot(found.noise, overlap)),
+            stderr=stderr * _widening(found.costs, found.counts),
             x=fit.x,
             policy=procedure,
             method=found.method,
@@ -161,6 +163,21 @@ class Comparison:
         errors = np.r_[normal, -normal] @ (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
         chosen = np.argmin(values + np.sqrt(LEVEL) * errors, axis=1)
         return max(float(-errors[np.arange(DRAWS), chosen].mean() / np.sqrt(LEVEL)), 0.0)
+
+
+def _widening(costs: Floats, counts: Ints) -> float:
+    """Student's 95% interval over the normal one, for the variance of these costs.
+
+    A variance that rests on a few large costs has few degrees of freedom. Satterthwaite's number
+    is ``2 n / (kurtosis - 1)``, which is n for normal costs.
+    """
+    total = counts.sum()
+    squares = (costs - counts @ costs / total) ** 2
+    if (variance := counts @ squares / total) == 0:
+        return 1.0
+    spread = counts @ (squares / variance - 1) ** 2 / total
+    freedom = min(total - 1, 2 * total / max(spread, 1))
+    return float(stdtrit(freedom, 0.975) / ndtri(0.975))
 
 
 @contextmanager

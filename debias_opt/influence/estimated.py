@@ -11,7 +11,6 @@ from debias_opt.influence.fit import Fit, Linearised, Scorer, checked_score, slo
 from debias_opt.influence.plan import Plan
 from debias_solvers.arrays import Floats, Ints
 
-CHUNK_ENTRIES = 2**20
 MAX_DIFFERENCES = 30  # the most parameters to differentiate by solving again
 
 
@@ -50,9 +49,8 @@ class EstimatedFit(Fit):
             jacobian = self._differences()
         if jacobian is None or not np.isfinite(jacobian).all():
             return None
-        width = max(CHUNK_ENTRIES // size, 1)
-        parts = (self._moves(slice(start, start + width)) for start in range(0, n, width))
-        moves = np.vstack([part @ jacobian.T for part in parts])
+        parts = zip(self._estimates, self._parts(jacobian), strict=True)
+        moves = -np.sum([estimate.influence_on(part) for estimate, part in parts], axis=0) / n
         if not np.isfinite(moves).all():
             return None
         return Linearised(slopes(self._costs, self._solved.x, moves), None, np.ones(n, bool), n)
@@ -85,8 +83,11 @@ class EstimatedFit(Fit):
         return float(5 * (ends[0] - ends[1]))
 
     def _moved(self, move: Floats) -> list[Floats]:
-        parts = np.split(move, np.cumsum([len(theta) for theta in self._thetas])[:-1])
-        return [theta + part for theta, part in zip(self._thetas, parts, strict=True)]
+        return [theta + part for theta, part in zip(self._thetas, self._parts(move), strict=True)]
+
+    def _parts(self, joined: Floats) -> list[Floats]:
+        """Each estimate's share of the last axis."""
+        return np.split(joined, np.cumsum([len(theta) for theta in self._thetas])[:-1], axis=-1)
 
     def _decide(self, thetas: list[Floats], sample: int = -1) -> Floats:
         self.solves += 1

@@ -45,6 +45,10 @@ class Estimate(ABC):
     def influence(self, samples: slice) -> Floats:
         """A row for each sample: the derivative of theta as the data move toward it."""
 
+    def influence_on(self, jacobian: Floats) -> Floats:
+        """Each sample's influence on a function of theta with this Jacobian."""
+        return self.influence(slice(None)) @ jacobian.T
+
     def value(self, theta: Floats, size: int | None) -> Any:
         """What the parameter of this ``size`` receives, or a function where that is None."""
         return theta.reshape(self.data.shape[1:])
@@ -72,6 +76,13 @@ class Covariance(Estimate):
         rows, n = self._centred[samples], len(self.data)
         products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
         return products * n / (n - 1) - self.theta
+
+    def influence_on(self, jacobian: Floats) -> Floats:
+        """One quadratic form at a time, since the influence itself has a column for each pair."""
+        rows, n = self._centred, len(self.data)
+        squares = jacobian.reshape(-1, rows.shape[1], rows.shape[1])
+        forms = np.column_stack([np.einsum("ij,ij->i", rows @ square, rows) for square in squares])
+        return forms * n / (n - 1) - jacobian @ self.theta
 
     def value(self, theta: Floats, size: int | None) -> Any:
         return theta.reshape(() if self.data.ndim == 1 else (self._centred.shape[1],) * 2)

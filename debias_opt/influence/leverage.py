@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_opt.influence.newton import Point, Smooth, free_inverse, is_free
-from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.adapters.loss.curves import Expansion, scaled_columns
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.engines.base import Sensitivity
 from debias_solvers.engines.kkt import KKT
@@ -93,9 +93,7 @@ def _split(curvature: Sparse) -> tuple[Sparse, Floats]:
     common = np.zeros(curvature.shape[1])
     block = curvature[:, everywhere].toarray()
     common[everywhere] = np.where(np.ptp(block, axis=0) <= 1e-12 * abs(block[0]), block[0], 0)
-    own = sp.csr_array(curvature @ sp.diags_array(1.0 * (common == 0)))
-    own.eliminate_zeros()
-    return own, common
+    return scaled_columns(curvature, 1.0 * (common == 0)), common
 
 
 def _span(*blocks: Floats) -> tuple[Floats, Floats]:

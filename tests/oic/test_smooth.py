@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 from benchmarks import oic_models as models
 from debias_opt.estimators import CrossValidation
@@ -208,3 +209,17 @@ def test_robust_influence_is_the_dual_problems():
     some = np.argsort(found.influence.to_numpy())[200::40]
     exact = fit.leave_one_out(some) - fit.costs[some]
     assert 400 * found.influence[some].sum() == pytest.approx(exact.sum(), rel=0.05)
+
+
+def test_the_interval_allows_for_a_variance_that_rests_on_few_samples():
+    """The mean of 20 exponential draws, under squared error."""
+    rng, x = np.random.default_rng(0), cp.Variable()
+    for sample in rng.exponential(1, (3, 20)):
+        loss = cp.square(x - sample)
+        result = oic(cp.Problem(cp.Minimize(cp.mean(loss))), loss, method=LOO)
+        costs = ((sample - sample.mean()) * 20 / 19) ** 2
+        plain = np.hypot(stats.sem(costs), correction(result))
+        freedom = min(19, 40 / (stats.kurtosis(costs, fisher=False) - 1))
+        assert result.interval()[1] - result.value == pytest.approx(
+            stats.t.ppf(0.975, freedom) * plain
+        )

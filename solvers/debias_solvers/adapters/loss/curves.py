@@ -14,6 +14,14 @@ from debias_solvers.arrays import Floats, Ints, Sparse
 Derivatives = tuple[Floats, Floats, Floats]  # value, slope, curvature
 
 
+def scaled_columns(matrix: Sparse, factors: Floats) -> Sparse:
+    """``matrix @ diag(factors)``, at a fraction of the cost of a sparse product."""
+    scaled = sp.csr_array(matrix, dtype=float, copy=True)
+    scaled.data *= factors[scaled.indices]
+    scaled.eliminate_zeros()
+    return scaled
+
+
 def _power(u: Floats, p: float) -> Derivatives:
     if not (p > 1 and np.log2(p).is_integer()):  # the others are defined for u >= 0 alone
         u = np.where(u < 0, np.nan, u)
@@ -110,9 +118,9 @@ class Curves:
                     adjoint = self.loading + adjoint @ slopes @ self.feed
             return Expansion(
                 self.linear @ x + self.offset + self.loading @ value,
-                self.linear.toarray() + (self.loading @ sp.diags_array(slope)) @ vectors,
+                self.linear.toarray() + scaled_columns(self.loading, slope) @ vectors,
                 vectors,
-                sp.csr_array(adjoint @ sp.diags_array(bend)),
+                scaled_columns(adjoint, bend),
             )
 
     def _forward(self, x: Floats) -> Floats:

@@ -15,7 +15,7 @@ from debias_solvers.adapters.cvxpy.refusals import not_dcp, show
 from debias_solvers.adapters.cvxpy.snapshot import Snapshot
 from debias_solvers.adapters.cvxpy.watch import Watched
 from debias_solvers.adapters.loss import cvxpy_terms as terms
-from debias_solvers.adapters.loss.curves import Curves, Layer
+from debias_solvers.adapters.loss.curves import Curves, Layer, scaled_columns
 from debias_solvers.adapters.loss.cvxpy_objective import Objective, as_vector
 from debias_solvers.adapters.loss.model import (
     Costs,
@@ -206,6 +206,6 @@ class _Pieces:
         if not swaps:
             return linear, offset
         signs = np.concatenate([np.full(s.size, float(sign)) for s, _, sign in swaps])
-        loading = linear[:, compiled.columns(*[s for s, _, _ in swaps])] @ sp.diags_array(signs)
+        loading = scaled_columns(linear[:, compiled.columns(*[s for s, _, _ in swaps])], signs)
         inner, shift = compiled.affine([expression for _, expression, _ in swaps])
         return sp.csr_array(linear + loading @ inner), offset + loading @ shift

@@ -74,7 +74,7 @@ class Costs:
     def mixed(self, mix: Sparse) -> Costs:
         """The costs ``mix @ self``, without the squares that none of them uses."""
         loading = sp.csr_array(mix @ self.loading)
-        used = np.unique(loading.indices)
+        used = np.flatnonzero(np.bincount(loading.indices))
         linear = sp.csr_array(mix @ self.linear)
         return Costs(
             linear, mix @ self.offset, loading[:, used], self.factor[used], self.shift[used]

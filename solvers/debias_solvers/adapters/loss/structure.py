@@ -97,7 +97,11 @@ def _coupled(form: StandardForm, link: int) -> ModelError:
 
 
 def _pattern(matrix: Sparse) -> Sparse:
-    return sp.csr_array(matrix != 0, dtype=np.float32)
+    matrix = sp.csr_array(matrix)
+    parts = (matrix.data != 0).astype(np.float32), matrix.indices, matrix.indptr
+    pattern = sp.csr_array(parts, shape=matrix.shape, copy=True)
+    pattern.eliminate_zeros()
+    return pattern
 
 
 def _one_hot(index: Ints, n: int) -> Sparse:
