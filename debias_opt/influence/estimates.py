@@ -82,7 +82,8 @@ class Covariance(Estimate):
         rows, n = self._centred, len(self.data)
         squares = jacobian.reshape(-1, rows.shape[1], rows.shape[1])
         forms = np.column_stack([np.einsum("ij,ij->i", rows @ square, rows) for square in squares])
-        return forms * n / (n - 1) - jacobian @ self.theta
+        found: Floats = forms * n / (n - 1) - jacobian @ self.theta
+        return found
 
     def value(self, theta: Floats, size: int | None) -> Any:
         return theta.reshape(() if self.data.ndim == 1 else (self._centred.shape[1],) * 2)
