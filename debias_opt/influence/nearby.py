@@ -22,7 +22,7 @@ MAX_ENTRIES = 20_000_000  # rows times shared columns
 TIGHT = 1e-9  # a slack below this share of its terms
 INSIDE = 1 - 1e-6  # of a slack: a move that uses more has met the constraint
 FIRST_SAMPLES = 3  # to begin with, for each shared column
-GROWTH = 1.4
+GROWTH = 1.2
 MISSES = 0.03  # the share of refits that may fail before more samples are taken in
 
 
@@ -54,10 +54,8 @@ class Nearby:
         self._slopes, self._owner = matrix[loose] @ self._moves, owner[loose]
         self._room = INSIDE * (lower - levels)[loose], INSIDE * (upper - levels)[loose]
         self._kinked = ~regular[:-1]
-        self._distance = np.where(self._kinked, 0, np.inf)
-        with np.errstate(divide="ignore"):
-            reach = slack[loose] / abs(self._slopes).sum(axis=1)
-        np.minimum.at(self._distance, self._owner, reach)
+        self._slack = slack[loose]
+        self._swing = np.zeros(len(self._slack))  # the sum of squares of each slack's changes
         self._take(self._kinked.sum() + FIRST_SAMPLES * len(shared))
 
     def solve(self, costs: Floats) -> tuple[Floats, Bools] | None:
@@ -72,10 +70,13 @@ class Nearby:
         return found
 
     def _take(self, size: int) -> None:
-        """Keep this many of the samples whole, those nearest to a kink."""
+        """Keep this many of the samples whole, those nearest to a kink by the moves seen so far."""
+        swing = self._swing if self._swing.any() else self._slopes.power(2).sum(axis=1)
+        nearness = np.where(self._kinked, np.inf, 0)
+        np.maximum.at(nearness, self._owner, np.sqrt(swing) / self._slack)
         self._size, self._tries, self._misses = size, 0, 0
         self._whole: Bools = np.zeros(self._n, dtype=bool)
-        self._whole[np.argsort(self._distance, kind="stable")[:size]] = True
+        self._whole[np.argsort(-nearness, kind="stable")[:size]] = True
         self._columns, rows, cones = self._owners.of(np.r_[self._whole, True])
         form = restricted(self._form, self._columns, rows, cones, np.zeros(len(self._x)))
         self._engine = HighsLP(form, SolverOptions())
@@ -92,6 +93,7 @@ class Nearby:
         x[self._columns] = optimum.x
         step = (x - self._x)[self._shared]
         change = self._slopes @ step
+        self._swing += change**2
         kinked = self._kinked.copy()
         kinked[self._owner[(change < self._room[0]) | (change > self._room[1])]] = True
         if not self._whole[kinked].all():
