@@ -14,6 +14,7 @@ from debias_opt.data.noise import GaussianNoise, Noise
 from debias_opt.data.noise_splits import CountNoise, RateNoise, SampleNoise
 from debias_opt.data.variances import computed_from_estimates, implied_trials
 from debias_opt.policies.base import Policy, Setting
+from debias_opt.policies.calibration import calibrated
 from debias_opt.policies.classes import PolicyClass
 from debias_opt.policies.forecast import Forecast, forecast
 from debias_solvers.arrays import Floats
@@ -55,14 +56,9 @@ class Task:
         self.unit = self.form.sense * inputs.scale
         ends = np.cumsum([layout.size for layout in inputs.layouts]).tolist()
         blocks = list(map(slice, [0, *ends], ends))
-        self.noise = noise = _noise(inputs, blocks)
-        self_informed = not noise.resampled and any(
-            computed_from_estimates(self.estimate[block], noise.stderr[block]) for block in blocks
-        )
-        if self_informed and not noise.correlated:  # rare counts are far from Gaussian
-            trials = implied_trials(self.estimate, noise.stderr)
-            if trials is not None:
-                self.noise = noise = RateNoise(self.estimate, noise.stderr, trials, blocks)
+        weighs = any(not isinstance(item, Policy) or item.reads_precision for item in offered)
+        noise, self_informed = _checked(_noise(inputs, blocks), blocks, weighs)
+        self.noise = noise
         self.setting = Setting(
             inputs.layouts,
             blocks,
@@ -72,6 +68,7 @@ class Task:
             noise.resampled,
             self_informed,
             listed,
+            noise.calibrated,
         )
         self.low, self.high = self._range(inputs)
 
@@ -119,7 +116,10 @@ class Task:
         if self.noise.resampled or not any(np.ptp(factors[b]) for b in self.setting.blocks):
             return self.anchor
         noise = GaussianNoise(factors * self.estimate, np.abs(factors) * self.noise.stderr)
-        setting = replace(self.setting, evidence=noise.evidence, design=noise.design)
+        better = None if self.noise.calibrated is None else np.abs(factors) * self.noise.calibrated
+        setting = replace(
+            self.setting, evidence=noise.evidence, design=noise.design, calibrated=better
+        )
         found, factors = forecast(setting, noise, None, []), np.where(factors == 0, 1, factors)
         return Forecast(found.mean / factors, found.stderr / np.abs(factors), found.doubts[:, :0])
 
@@ -157,6 +157,21 @@ class Task:
             for block in open_below:
                 low[block] = np.maximum(low[block], 0.0)
         return low, high
+
+
+def _checked(noise: Noise, blocks: list[slice], weighs: bool) -> tuple[Noise, bool]:
+    """Allows for stated errors that came from the data, and says if the estimates set them."""
+    if noise.resampled:
+        return noise, False
+    estimate, stated = noise.evidence.estimate, noise.evidence.variance
+    if any(computed_from_estimates(estimate[block], noise.stderr[block]) for block in blocks):
+        trials = None if noise.correlated else implied_trials(estimate, noise.stderr)
+        return noise if trials is None else RateNoise(estimate, noise.stderr, trials, blocks), True
+    if weighs and not noise.correlated:
+        found = np.concatenate([calibrated(estimate[block], stated[block]) for block in blocks])
+        if not np.array_equal(found, stated):
+            noise.calibrated = np.sqrt(found)
+    return noise, False
 
 
 def _noise(inputs: Inputs, blocks: list[slice]) -> Noise:

@@ -56,6 +56,7 @@ class Noise(ABC):
     Attributes:
         evidence: The full data.
         stderr: Each estimate's own standard error.
+        calibrated: The standard errors that copies are drawn with, where those differ.
         design: What sets each variance without looking at the observations: a count, or the
             stated standard error.
         unscored: Costs seen only once, which have no scoring copy.
@@ -68,6 +69,7 @@ class Noise(ABC):
     stderr: Floats
     design: Floats
     unscored: Bools
+    calibrated: Floats | None = None
     correlated: bool = False
     resampled: bool = False
     own_variances: bool = False
@@ -108,9 +110,13 @@ class GaussianNoise(Noise):
         self.factor = factor
         self.correlated = factor is not None
 
+    @property
+    def _size(self) -> Floats:
+        return self.stderr if self.calibrated is None else self.calibrated
+
     def _error(self, rng: np.random.Generator) -> Floats:
         if self.factor is None:
-            return self.stderr * rng.standard_normal(len(self.stderr))
+            return self._size * rng.standard_normal(len(self.stderr))
         return np.asarray(self.factor @ rng.standard_normal(self.factor.shape[1]))
 
     def _copy(self, shift: Floats, level: float) -> Evidence:
@@ -129,4 +135,4 @@ class GaussianNoise(Noise):
             yield training, (self.evidence.estimate + error) / count
 
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
-        return self.stderr * exposure if self.factor is None else exposure @ self.factor
+        return self._size * exposure if self.factor is None else exposure @ self.factor

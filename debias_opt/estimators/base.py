@@ -13,6 +13,8 @@ from debias_opt.plans import Plan
 from debias_opt.settings import Named
 from debias_solvers.arrays import Floats
 
+_CALIBRATION_ERROR = 0.3  # relative to its effect on the correction, as simulations put it
+
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -32,6 +34,13 @@ class Score:
     def corrected(
         cls, plan: Plan, shares: Floats, errors: Mapping[str, tuple[Floats, Floats]] | None = None
     ) -> Score:
+        noise = plan.task.noise
+        if errors is not None and noise.calibrated is not None:
+            moved = np.divide(
+                noise.stderr, noise.calibrated, out=np.ones(len(shares)), where=noise.stderr > 0
+            )
+            doubt = np.array([_CALIBRATION_ERROR * shares @ (1 - moved**2)])
+            errors = {**errors, "calibration": (doubt, doubt)}
         return cls(plan.in_sample + float(shares.sum()), shares, errors)
 
 

@@ -56,7 +56,8 @@ class DualStein(Method):
 
     def _score(self, plan: Plan) -> Score:
         assert self.bandwidth, "settle comes first"
-        task, response, width = plan.task, Response(plan), float(self.bandwidth)
+        task, width = plan.task, float(self.bandwidth)
+        response = Response(plan, task.noise.calibrated)
         smooth, errors = plan.exposure, {}
         if response.differentiable:
             shares = slopes = response.derivative()

@@ -33,7 +33,7 @@ class Drops:
 class Response:
     """Moves are in standard errors, and exposures are to the measured quantity."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, stderr: Floats | None = None) -> None:
         task = plan.task
         if task.noise.correlated and not task.noise.resampled:
             raise DataError(
@@ -41,7 +41,7 @@ class Response:
                 "With a `cov` that is not diagonal, use JointStein, the default."
             )
         self.plan, self.task = plan, task
-        self.stderr = task.noise.stderr * (task.unit != 0)
+        self.stderr = (task.noise.stderr if stderr is None else stderr) * (task.unit != 0)
         self.count = max(int(np.count_nonzero(self.stderr)), 1)
         self.rule = plan.pricing.fit(task.noise.evidence)
 

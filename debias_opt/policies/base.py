@@ -44,6 +44,7 @@ class Setting:
     Attributes:
         design: What sets each cost's variance without looking at the observations.
         self_informed: Whether the stated standard errors were computed from the estimates.
+        calibrated: Standard errors that fit the data better than the stated ones, for the prior.
     """
 
     layouts: tuple[Layout, ...]
@@ -54,6 +55,7 @@ class Setting:
     resampled: bool
     self_informed: bool
     listed: bool
+    calibrated: Floats | None = None
     _priors: dict[tuple[int, bool], tuple[Any, PriorModel]] = field(
         init=False, default_factory=dict
     )
@@ -74,7 +76,7 @@ class Setting:
                     read_covariates(covariates, self.layouts), self.layouts, strict=True
                 )
             ]
-            shape = None
+            shape = None if self.calibrated is None else self.calibrated**2
             if pooled:
                 shape = self.design**2 if self.resampled else (self.design > 0).astype(float)
             # The covariates are kept so that their id stays theirs.

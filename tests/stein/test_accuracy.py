@@ -136,3 +136,15 @@ def test_standard_errors_from_the_estimates_do_not_cheat():
     assert set(runs.choices.policy) == {"SAA()"}
     assert abs(runs.methods.bias.item()) < 0.1 * (runs.choices.in_sample - runs.choices.true).mean()
     assert "counts=" in " ".join(dbo.stein_select(best, **draw(rng)).notes)
+
+
+def test_standard_errors_from_five_observations_do_not_flatter_shrinkage():
+    truth = np.random.default_rng(0).normal(size=1000)
+
+    def draw(rng):
+        seen = rng.normal(truth, np.sqrt(5), (5, 1000))
+        return {"estimate": seen.mean(axis=0), "stderr": seen.std(axis=0, ddof=1) / np.sqrt(5)}
+
+    runs = dbo.simulate(top(100, 1000), truth, draw=draw, repeats=20)
+    assert abs(runs.methods.bias.item()) < runs.choices.stderr.mean()
+    assert runs.methods.gap.item() < 1.05 * runs.policies.gap["SAA()"].item()
