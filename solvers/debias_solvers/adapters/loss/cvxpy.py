@@ -166,7 +166,7 @@ class _Pieces:
         return [*(pair[0] for pair in pairs), *(each.stand_in for each in marked)]
 
     def costs(self, compiled: Watched, columns: Ints) -> Costs:
-        linear, offset = self._resolved(compiled, self._others)
+        linear, offset = self._resolved(compiled, *compiled.affine(self._outer), self._others)
         factor, shift = compiled.affine([base for _, base in self._squares])
         loading = linear[:, compiled.columns(*[stand_in for stand_in, _ in self._squares])]
         costs = Costs(linear[:, columns], offset, loading, factor[:, columns], shift)
@@ -177,8 +177,9 @@ class _Pieces:
     def curves(self, compiled: Watched, columns: Ints, mix: Sparse) -> Curves:
         smoothed = {stand_in.id for stand_in, _ in self._smooth}
         swaps = [other for other in self._others if other[0].id not in smoothed]
-        linear, offset = self._resolved(compiled, [*swaps, *((*s, 1) for s in self._smooth)])
-        linear, offset = sp.csr_array(mix @ linear), mix @ offset
+        swaps += [(*pair, 1) for pair in self._smooth]
+        linear, offset = compiled.affine(self._outer)
+        linear, offset = self._resolved(compiled, sp.csr_array(mix @ linear), mix @ offset, swaps)
         in_loss = np.bincount(linear.indices, minlength=linear.shape[1]) > 0
         rough = [(s, base) for s, base in self._rough if in_loss[compiled.columns(s)].any()]
         curves = [*self._smoother.curves, *(terms.Curve(*pair, "power", 2, 1) for pair in rough)]
@@ -198,11 +199,11 @@ class _Pieces:
             tuple(layers),
         )
 
+    @staticmethod
     def _resolved(
-        self, compiled: Watched, swaps: Sequence[tuple[Any, Any, int]]
+        compiled: Watched, linear: Sparse, offset: Floats, swaps: Sequence[tuple[Any, Any, int]]
     ) -> tuple[Sparse, Floats]:
-        """The outer maps, with each stand-in of ``swaps`` read as its signed expression."""
-        linear, offset = compiled.affine(self._outer)
+        """An affine map, with each stand-in of ``swaps`` read as its signed expression."""
         if not swaps:
             return linear, offset
         signs = np.concatenate([np.full(s.size, float(sign)) for s, _, sign in swaps])
