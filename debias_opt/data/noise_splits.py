@@ -15,7 +15,7 @@ import numpy as np
 
 from debias_opt.data.inputs import Counts, Samples
 from debias_opt.data.noise import Evidence, Noise, Pair
-from debias_opt.data.variances import Moderator
+from debias_opt.data.variances import Moderator, student
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.errors import DataError
 
@@ -219,7 +219,7 @@ class SampleNoise(SplitNoise):
         for moderator, block in zip(self.moderators, self.blocks, strict=True):
             sizes = self.sizes[block]
             factor[block] = 1 + np.minimum(moderator.skewness**2 / sizes, 0.8)
-            factor[block] *= _student(int((sizes - 1).sum())) ** 2
+            factor[block] *= student(int((sizes - 1).sum())) ** 2
         return factor
 
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
@@ -238,11 +238,4 @@ class SampleNoise(SplitNoise):
             self.row[self.joint], (self.residuals * weights[self.cost])[self.joint], self.n_rows
         )
         trust = np.where(self.joint[self.starts], 1 / self.n_rows, 1.0)
-        return np.concatenate([np.sqrt(trust) * separate, _student(self.n_rows + 1) * totals])
-
-
-def _student(dof: int) -> float:
-    """How much wider a 95% interval is for a variance on ``dof`` degrees of freedom."""
-    from scipy.special import ndtri, stdtrit
-
-    return float(stdtrit(dof, 0.975) / ndtri(0.975))
+        return np.concatenate([np.sqrt(trust) * separate, student(self.n_rows + 1) * totals])

@@ -60,6 +60,13 @@ class Moderator:
         return np.asarray(shape * squares[seen].sum() / (dof[seen] @ shape[seen]))
 
 
+def student(dof: float) -> float:
+    """How much wider a 95% interval is for a variance on ``dof`` degrees of freedom."""
+    from scipy.special import ndtri, stdtrit
+
+    return float(stdtrit(dof, 0.975) / ndtri(0.975))
+
+
 def implied_trials(estimate: Floats, stderr: Floats) -> Ints | None:
     """The trials behind rates whose standard errors are binomial, or None if they are not.
 

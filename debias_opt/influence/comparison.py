@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
+from debias_opt.data.variances import student
 from debias_opt.influence.procedures import Procedure
 from debias_opt.influence.resampling import Dealer
 from debias_opt.influence.scoring import check_method, score
@@ -176,8 +176,7 @@ def _widening(costs: Floats, counts: Ints) -> float:
     if (variance := counts @ squares / total) == 0:
         return 1.0
     spread = counts @ (squares / variance - 1) ** 2 / total
-    freedom = min(total - 1, 2 * total / max(spread, 1))
-    return float(stdtrit(freedom, 0.975) / ndtri(0.975))
+    return student(min(total - 1, 2 * total / max(spread, 1)))
 
 
 @contextmanager
