@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from debias_solvers.adapters.cvxpy import read
@@ -104,7 +104,10 @@ def leaf(kind, rng):
 
 
 def value(expression):
-    found = expression.value
+    try:
+        found = expression.value
+    except NotImplementedError:  # CVXPY cannot add a number to a sparse value
+        reject()
     return np.ravel(found.toarray() if sp.issparse(found) else found)
 
 
@@ -144,4 +147,4 @@ def test_exposure_gives_the_objective_at_any_costs_and_point(seed):
     point, form = random_point(rng, reading), reading.form
     c.value = rng.normal(size=c.shape)
     ours = value(c) @ form.exposure_at(point) + form.sense * form.certain_objective(point)
-    np.testing.assert_allclose(ours, total.value, atol=1e-8)
+    np.testing.assert_allclose(ours, value(total), atol=1e-8)

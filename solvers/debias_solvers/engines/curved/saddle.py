@@ -87,8 +87,13 @@ class Saddle:
         if self.dense:
             part = self.matrix.take(kept, axis=0).take(kept, axis=1)
             part.flat[:: len(kept) + 1] += DENSE_SHIFT * sign
-            factors, pivots, _ = lapack.dgetrf(part.T, overwrite_a=True)
-            return lambda target: lapack.dgetrs(factors, pivots, target)[0]
+            factors, pivots, _ = lapack.dgetrf(part.T)
+            # Several columns would wake SciPy's BLAS threads, which then fight NumPy's for cores.
+            return lambda target: (
+                lapack.dgetrs(factors, pivots, target)[0]
+                if target.size == len(kept)
+                else np.linalg.solve(part, target)
+            )
         part = self.matrix[kept][:, kept] + sp.diags_array(SPARSE_SHIFT * sign)
         solve = qdldl.Solver(sp.triu(part, format="csc"), upper=True).solve
         return lambda target: (
