@@ -1,7 +1,7 @@
 """Times OIC from the user's model, in units of one plain solve of that model.
 
 A plain solve is the quickest of Clarabel, HiGHS and OSQP through the modelling library, on a model
-that is already built. Times are CPU seconds, the least of several runs.
+that is already built. Times are wall seconds, the least of several runs.
 """
 
 import argparse
@@ -53,9 +53,9 @@ def seconds(build, run):
     times = []
     while len(times) < RUNS and sum(times) < 2:
         built = build()
-        started = time.process_time()
+        started = time.perf_counter()
         answer = run(*built)
-        times.append(time.process_time() - started)
+        times.append(time.perf_counter() - started)
     return min(times), answer
 
 
@@ -83,11 +83,11 @@ def sampled_leave_one_out(build, n):
     """
     first, fit = seconds(build, lambda *built: SampleAverage(*built).fit())
     early, late = np.array_split(np.arange(min(n, SAMPLED_REFITS)), 2)
-    started = time.process_time()
+    started = time.perf_counter()
     fit.leave_one_out(early)
-    halfway = time.process_time()
+    halfway = time.perf_counter()
     fit.leave_one_out(late)
-    each = (time.process_time() - halfway) / len(late)
+    each = (time.perf_counter() - halfway) / len(late)
     return first + halfway - started + each * (n - len(early))
 
 

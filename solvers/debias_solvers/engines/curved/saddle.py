@@ -87,10 +87,10 @@ class Saddle:
         if self.dense:
             part = self.matrix.take(kept, axis=0).take(kept, axis=1)
             part.flat[:: len(kept) + 1] += DENSE_SHIFT * sign
-            factors, pivots, _ = lapack.dgetrf(part.T)
-            # Several columns would wake SciPy's BLAS threads, which then fight NumPy's for cores.
+            # Unlike LU, these leave SciPy's BLAS threads asleep, which would fight NumPy's.
+            factors, pivots, _ = lapack.dsytrf(part.T, lwork=32 * len(kept))
             return lambda target: (
-                lapack.dgetrs(factors, pivots, target)[0]
+                lapack.dsytrs(factors, pivots, target)[0]
                 if target.size == len(kept)
                 else np.linalg.solve(part, target)
             )
