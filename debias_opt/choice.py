@@ -72,8 +72,8 @@ class Contest:
     def _winners(self, values: Floats) -> Ints:
         blend, trust = self._blend(values)
         if self.plain is not None:
-            scored = _difference_variances(self.covariance, self.plain)
-            anchored = _difference_variances(self.doubts @ self.doubts.T, self.plain)
+            scored = difference_variances(self.covariance, self.plain)
+            anchored = difference_variances(self.doubts @ self.doubts.T, self.plain)
             blend = blend + _CAUTION * np.sqrt(trust * scored + (1 - trust) * anchored)
         return first_least(blend, self.values)
 
@@ -89,6 +89,7 @@ def _chance(count: float) -> float:
     return float(1 + _DOUBT * np.sqrt(2 / count))
 
 
-def _difference_variances(covariance: Floats, other: int) -> Floats:
+def difference_variances(covariance: Floats, other: int) -> Floats:
+    """Of each entry less the ``other`` one."""
     variances = covariance.diagonal()
     return np.asarray(np.maximum(variances + variances[other] - 2 * covariance[other], 0))

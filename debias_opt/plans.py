@@ -110,26 +110,16 @@ def _complete(task: Task, policy: Fixed) -> Optimum:
     costs = task.unit * task.estimate
     if form.exposes_columns and task.engine.name in ("function", "own"):
         return Optimum(costs, y, y)  # their constraints are not ours to see
+    target = y - form.exposure_offset
     # A decision that came from another solver is feasible only to that solver's tolerance.
     for slack in 0.0, 1e-6 * max(1.0, float(np.abs(y).max())):
+        pinned = form.with_rows(form.exposure, target - slack, target + slack)
         try:
-            x = _variant(task, _pinned(form, y, slack)).solve(np.zeros(len(y))).x
+            x = _variant(task, pinned).solve(np.zeros(len(y))).x
         except InfeasibleError:
             continue
         return Optimum(costs, y if form.exposes_columns else x, y)
     raise DataError(
         "Fixed's x breaks the model's constraints, bounds or integrality. Give the exposure of a "
         "feasible decision, shaped or labelled like the uncertain costs."
-    )
-
-
-def _pinned(form: StandardForm, y: Floats, slack: float) -> StandardForm:
-    from scipy import sparse
-
-    return replace(
-        form,
-        rows=sparse.vstack([form.rows, form.exposure], format="csr"),
-        row_lower=np.concatenate([form.row_lower, y - form.exposure_offset - slack]),
-        row_upper=np.concatenate([form.row_upper, y - form.exposure_offset + slack]),
-        row_names=None,
     )

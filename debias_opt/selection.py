@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from debias_opt.choice import Contest, first_least
+from debias_opt.choice import Contest, difference_variances, first_least
 from debias_opt.estimators.auto import choose_method
 from debias_opt.estimators.base import Method, Score, covariance, uncorrected
 from debias_opt.plans import Plan, make_plan
@@ -81,7 +81,7 @@ class Selection:
         pair = covariance([self.scores[0], self.scores[k]])
         if pair is None:
             return math.nan
-        variance = pair[0, 0] + pair[1, 1] - 2 * pair[0, 1]
+        variance = difference_variances(pair, 0)[1]
         return math.sqrt(variance) if variance > 1e-12 * pair.trace() else 0.0
 
     def _score(self, plans: Sequence[Plan]) -> list[Score]:

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from debias_opt.policies.prior import fit_prior, with_intercept
+from debias_opt.policies.prior import deviance, fit_prior, with_intercept
 from debias_solvers.arrays import Floats
 
 _FEWEST = 20
@@ -27,28 +27,27 @@ def calibrated(estimate: Floats, stated: Floats) -> Floats:
     z, variance = estimate[used], stated[used]
     logs = np.log(variance)
     most = _most_noise(logs)
-    if (
-        most < _LEAST_SHARE or z.var() < 0.7 * variance.mean()
-    ):  # the estimates lack such noise altogether
+    too_calm = z.var() < 0.7 * variance.mean()  # the estimates lack such noise altogether
+    if most < _LEAST_SHARE or too_calm:
         return stated
     design = with_intercept(np.array([logs, np.sqrt(variance)]).T, len(z))
     mean, start = fit_prior(design, z, variance, None, 8)
+    residuals = z - mean
 
     def moved(share: float) -> Floats:
         power = np.exp((1 - share) * (logs - logs.mean()))
         return np.asarray(power * variance.mean() / power.mean())
 
-    def deviance(share: float) -> float:
+    def misfit(share: float) -> float:
         trial = moved(share)
-        total = trial + fit_prior(design[:, :1], z - mean, trial, start, 4)[1]
-        return float(np.sum(np.log(total) + (z - mean) ** 2 / total))
+        return deviance(residuals, trial + fit_prior(design[:, :1], residuals, trial, start, 4)[1])
 
-    plain = deviance(0.0)
-    if deviance(_LEAST_SHARE / 2) >= plain:
+    plain = misfit(0.0)
+    if misfit(_LEAST_SHARE / 2) >= plain:
         return stated
     from scipy.optimize import minimize_scalar
 
-    best = minimize_scalar(deviance, bounds=(0, most), options={"xatol": 0.01})
+    best = minimize_scalar(misfit, bounds=(0, most), options={"xatol": 0.01})
     share = best.x * (1 - _EVIDENCE**2 / max(plain - best.fun, _EVIDENCE**2))
     if share < _LEAST_SHARE:
         return stated

@@ -13,7 +13,7 @@ import numpy as np
 
 from debias_opt.data.noise import Evidence, Noise
 from debias_opt.policies.base import Setting
-from debias_opt.policies.prior import Prior, fit_prior, regress, with_intercept
+from debias_opt.policies.prior import Prior, deviance, fit_prior, regress, with_intercept
 from debias_solvers.arrays import Floats, Sparse
 
 _COSTS_PER_FEATURE = 20  # for each one beyond the first
@@ -91,9 +91,8 @@ def _following(
     def fit(unit: Floats) -> tuple[float, Floats, Floats]:
         scaled = wider * (1 / unit)[:, None]
         mean, spread = fit_prior(scaled, estimate / unit, variance / unit**2, start, steps=4)
-        total = spread * unit**2 + variance
-        deviance = np.sum(np.log(total) + (estimate - mean * unit) ** 2 / total)
-        return float(deviance), mean * unit, spread * unit**2
+        prior_mean, prior_spread = mean * unit, spread * unit**2
+        return deviance(estimate - prior_mean, prior_spread + variance), prior_mean, prior_spread
 
     # The spread is constant, unless one in proportion to the noise level fits clearly better.
     constant, relative = fit(np.ones(len(level))), fit(level / np.median(level))

@@ -94,6 +94,11 @@ def fit_prior(
     return mean, spread
 
 
+def deviance(residuals: Floats, variance: Floats) -> float:
+    """Minus twice the Gaussian log likelihood, up to a constant."""
+    return float(np.sum(np.log(variance) + residuals**2 / variance))
+
+
 def pool(variance: Floats, shape: Floats, blocks: list[slice]) -> Floats:
     """The multiple of ``shape``, in each block, that has the same total as ``variance``."""
     pooled = shape.copy()

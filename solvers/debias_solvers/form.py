@@ -125,6 +125,18 @@ class StandardForm:
     def row_name(self, row: int) -> str:
         return f"row {row}" if self.row_names is None else self.row_names[row]
 
+    def with_rows(self, rows: Sparse, lower: Floats, upper: Floats) -> StandardForm:
+        """The same problem with ``lower <= rows @ x <= upper`` as its last rows."""
+        from scipy import sparse
+
+        return replace(
+            self,
+            rows=sparse.vstack([self.rows, rows], format="csr"),
+            row_lower=np.concatenate([self.row_lower, lower]),
+            row_upper=np.concatenate([self.row_upper, upper]),
+            row_names=None,
+        )
+
     def with_curvature(self, curvature: Floats) -> StandardForm:
         """The same problem with ``sum(curvature * y**2) / 2`` added to the objective."""
         weighted: Any = self.exposure.multiply(curvature[:, None]).tocsr()

@@ -6,7 +6,7 @@ Columns keep their numbers, and the feasible set stays the same.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -66,6 +66,18 @@ class Presolved:
     _original: Sparse
     _merged: tuple[_Source, ...]
     _singletons: tuple[_Source, ...]
+
+    def keeping(self, form: StandardForm, keep: Bools) -> StandardForm:
+        """``form`` with these bounds, and only the chosen ones of these rows."""
+        return replace(
+            form,
+            rows=self.rows[keep],
+            row_lower=self.row_lower[keep],
+            row_upper=self.row_upper[keep],
+            lower=self.lower,
+            upper=self.upper,
+            row_names=None,
+        )
 
     def restore_duals(self, row_duals: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """The form's row duals and reduced costs, from these rows' duals.

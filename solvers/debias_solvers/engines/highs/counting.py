@@ -7,7 +7,6 @@ fraction, closes that gap (Martello and Toth, 1997).
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,12 +35,8 @@ class CountingSearch:
     def session(self) -> Session:
         """The relaxation with one more row, which counts."""
         form = self.relaxation.form
-        counted = replace(
-            form,
-            rows=sp.vstack([form.rows, sp.csr_array(np.ones((1, form.n_columns)))], format="csr"),
-            row_lower=np.append(form.row_lower, -np.inf),
-            row_upper=np.append(form.row_upper, np.inf),
-        )
+        ones, free = sp.csr_array(np.ones((1, form.n_columns))), np.array([np.inf])
+        counted = form.with_rows(ones, -free, free)
         return Session(counted, self.relaxation.options)
 
     def search(

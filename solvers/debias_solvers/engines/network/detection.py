@@ -77,16 +77,10 @@ def _imply_the_rest(form: StandardForm, tidy: Presolved, keep: Bools) -> bool:
         return True
     zeros = np.zeros(form.n_columns)
     relaxed = replace(
-        form,
+        tidy.keeping(form, keep),
         exposure=sp.eye_array(form.n_columns, format="csr"),
         exposure_offset=zeros,
         linear=zeros,
-        rows=tidy.rows[keep],
-        row_lower=tidy.row_lower[keep],
-        row_upper=tidy.row_upper[keep],
-        lower=tidy.lower,
-        upper=tidy.upper,
-        row_names=None,
     )
     engine = build_engine(relaxed, SolverOptions())
     for i in np.flatnonzero(~keep):

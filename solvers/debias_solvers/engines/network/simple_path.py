@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -24,15 +23,7 @@ def _balances(form: StandardForm) -> StandardForm | None:
     tidy = None if form.curved else without_closed_arcs(form)
     if tidy is None or (equal := tidy.row_lower == tidy.row_upper).sum() < 2 or equal.all():
         return None
-    balances = replace(
-        form,
-        rows=tidy.rows[equal],
-        row_lower=tidy.row_lower[equal],
-        row_upper=tidy.row_upper[equal],
-        lower=tidy.lower,
-        upper=tidy.upper,
-        row_names=None,
-    )
+    balances = tidy.keeping(form, equal)
     network, trip = find_network(balances), ShortestPath._plan_for(balances)
     if network is None or trip is None:
         return None
