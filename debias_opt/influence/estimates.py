@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from debias_opt.influence import likelihood
-from debias_opt.influence.reading import as_numbers, checked
+from debias_opt.influence.reading import checked
 from debias_opt.settings import require_number
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
-from debias_solvers.numeric import is_pandas
+from debias_solvers.numeric import as_numbers, is_pandas
 
 
 class Estimate(ABC):

@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from debias_opt.influence.reading import as_numbers
 from debias_opt.results import Decision
 from debias_solvers.adapters.base import Binding
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
+from debias_solvers.numeric import as_numbers
 
 Scorer: TypeAlias = Callable[[Ints], Floats]  # one decision's cost on each of the given samples
 

@@ -12,11 +12,12 @@ import numpy as np
 from debias_opt.influence.estimates import Distribution, Estimate, Regression
 from debias_opt.influence.fit import ModelDecision, PlainDecision
 from debias_opt.influence.parametric import Parametric
-from debias_opt.influence.reading import as_numbers, checked, is_function, read_score, reader_for
+from debias_opt.influence.reading import checked, is_function, read_score, reader_for
 from debias_opt.results import Decision
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
+from debias_solvers.numeric import as_numbers
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Reads what the user passes: models, functions and numbers."""
+"""Reads what the user passes: models and functions."""
 
 from __future__ import annotations
 
@@ -6,15 +6,10 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from debias_solvers.arrays import Floats
 from debias_solvers.constructors import library_of
 from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import as_array, as_floats
-
-
-def as_numbers(data: Any, what: str) -> Floats:
-    return as_floats(as_array(data, what), what)
+from debias_solvers.numeric import as_numbers as as_numbers
 
 
 def checked(function: Any, call: str) -> Callable[..., Any]:

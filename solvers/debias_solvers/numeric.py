@@ -62,6 +62,11 @@ def as_array(data: Any, what: str) -> NDArray[Any]:
     return array
 
 
+def as_numbers(data: Any, what: str) -> Floats:
+    """Unlabelled data as a float64 copy."""
+    return as_floats(as_array(data, what), what)
+
+
 def _refuse_hidden_labels(data: Any, ndim: int, what: str) -> None:
     """NumPy reads these by position, whatever their labels say."""
     if hasattr(type(data), "to_pandas") and hasattr(type(data), "columns"):

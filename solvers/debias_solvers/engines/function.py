@@ -13,7 +13,7 @@ from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.engines.steps import steps_by_halving
 from debias_solvers.errors import DataError, ModelError, SolveError
 from debias_solvers.form import StandardForm
-from debias_solvers.numeric import as_array, as_floats, is_pandas
+from debias_solvers.numeric import as_numbers, is_pandas
 from debias_solvers.options import SolverOptions
 
 WRONG_WAY = 12  # decisions that follow dearer costs, with none against, before that is refused
@@ -96,7 +96,7 @@ class FunctionEngine(Engine):
             answer = answer.sort_index()
         try:
             # A copy, since the function may reuse its array.
-            x = np.atleast_1d(as_floats(as_array(answer, "x"), "x"))
+            x = np.atleast_1d(as_numbers(answer, "x"))
         except DataError:
             x = None
         if answer is None or x is None:
