@@ -14,7 +14,7 @@ from debias_opt.estimators.base import Method
 from debias_opt.policies.base import Policy
 from debias_opt.policies.classes import DefaultClass, PolicyClass
 from debias_opt.policies.simple import SAA, Fixed
-from debias_opt.report import report
+from debias_opt.report import readings, report
 from debias_opt.results import Result
 from debias_opt.selection import Selection
 from debias_opt.settings import require_whole
@@ -179,26 +179,7 @@ def _run(
     inputs = read_inputs(plugin.form, plugin.blocks, listed=listed, **data)
     task = Task(plugin, inputs, workers, int(seed), offered, listed)
     selection = Selection(task, offered, scoring, compare=compare)
-    return report(selection, started, _readings(task, uncertain, data["estimate"]), compare=compare)
-
-
-def _readings(task: Task, uncertain: Any, estimate: Any) -> list[str]:
-    """Says how the call was understood, where the user may have meant something else."""
-    notes, form, blocks = [], task.form, task.solver.blocks
-    if uncertain is None and (form.linear.any() or form.n_columns > form.n_costs):
-        notes.append(
-            f"The costs of {blocks[0].layout.name} were taken as uncertain, and the rest of the "
-            "objective as exact. Name others with uncertain=."
-        )
-    held = np.concatenate([block.held for block in blocks])
-    if estimate is None and np.isfinite(held).all() and not np.isin(held, (0, 1, -1)).all():
-        gaps = task.setting.scale * task.estimate - held
-        if np.abs(gaps).max() > 0.01 * np.abs(held).max():
-            notes.append(
-                "The means of the data replace the model's coefficients, from which they differ "
-                f"by up to {np.abs(gaps).max():.3g}. To keep the model's, pass them as estimate=."
-            )
-    return notes
+    return report(selection, started, readings(task, uncertain, data["estimate"]), compare=compare)
 
 
 def _require_choice(form: StandardForm) -> None:

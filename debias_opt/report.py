@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from debias_opt.data.units import only_placeholders
 from debias_opt.results import Candidate, Result, Stats
 from debias_opt.selection import Selection
+from debias_opt.task import Task
 from debias_solvers.adapters.base import Binding
 from debias_solvers.arrays import Floats
 from debias_solvers.layout import Layout
@@ -81,6 +83,25 @@ def _series(layouts: Sequence[Layout], values: Floats) -> Any:
         return pd.Series(values, index=layouts[0].index)
     keys = [(layout.name, label) for layout in layouts for label in layout.index]
     return pd.Series(values, index=pd.MultiIndex.from_tuples(keys))
+
+
+def readings(task: Task, uncertain: Any, estimate: Any) -> list[str]:
+    """Says how the call was understood, where the user may have meant something else."""
+    notes, form, blocks = [], task.form, task.solver.blocks
+    if uncertain is None and (form.linear.any() or form.n_columns > form.n_costs):
+        notes.append(
+            f"The costs of {blocks[0].layout.name} were taken as uncertain, and the rest of the "
+            "objective as exact. Name others with uncertain=."
+        )
+    held = np.concatenate([block.held for block in blocks])
+    if estimate is None and np.isfinite(held).all() and not only_placeholders(held):
+        gaps = task.setting.scale * task.estimate - held
+        if np.abs(gaps).max() > 0.01 * np.abs(held).max():
+            notes.append(
+                "The means of the data replace the model's coefficients, from which they differ "
+                f"by up to {np.abs(gaps).max():.3g}. To keep the model's, pass them as estimate=."
+            )
+    return notes
 
 
 def _notes(selection: Selection) -> Iterator[str]:

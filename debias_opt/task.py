@@ -59,17 +59,7 @@ class Task:
         weighs = any(not isinstance(item, Policy) or item.reads_precision for item in offered)
         noise, self_informed = _checked(_noise(inputs, blocks), blocks, weighs)
         self.noise = noise
-        self.setting = Setting(
-            inputs.layouts,
-            blocks,
-            inputs.scale,
-            noise.evidence,
-            noise.design,
-            noise.resampled,
-            self_informed,
-            listed,
-            noise.calibrated,
-        )
+        self.setting = Setting(inputs.layouts, blocks, inputs.scale, noise, self_informed, listed)
         self.low, self.high = self._range(inputs)
 
     def rng(self, *key: int) -> np.random.Generator:
@@ -107,7 +97,7 @@ class Task:
                 hint = item.hint(self.setting)
                 if hint is not None and not any(np.array_equal(hint, seen) for seen in hints):
                     hints.append(hint)
-        return forecast(self.setting, self.noise, self.covariates, hints)
+        return forecast(self.setting, self.covariates, hints)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -116,11 +106,10 @@ class Task:
         if self.noise.resampled or not any(np.ptp(factors[b]) for b in self.setting.blocks):
             return self.anchor
         noise = GaussianNoise(factors * self.estimate, np.abs(factors) * self.noise.stderr)
-        better = None if self.noise.calibrated is None else np.abs(factors) * self.noise.calibrated
-        setting = replace(
-            self.setting, evidence=noise.evidence, design=noise.design, calibrated=better
-        )
-        found, factors = forecast(setting, noise, None, []), np.where(factors == 0, 1, factors)
+        if self.noise.calibrated is not None:
+            noise.calibrated = np.abs(factors) * self.noise.calibrated
+        found = forecast(replace(self.setting, noise=noise), None, [])
+        factors = np.where(factors == 0, 1, factors)
         return Forecast(found.mean / factors, found.stderr / np.abs(factors), found.doubts[:, :0])
 
     @cached_property

@@ -15,7 +15,7 @@ from debias_opt.data.inputs import Correlated, Independent
 from debias_solvers.arrays import Floats, Sparse
 from debias_solvers.errors import DataError, SizeError
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import MAX_MAGNITUDE, as_array, as_floats, is_pandas, is_sparse
+from debias_solvers.numeric import MAX_MAGNITUDE, as_floats, as_numbers, is_pandas, is_sparse
 
 MAX_DENSE = 10_000  # costs
 MAX_ENVELOPE = 200_000_000  # entries between each row's first and the diagonal, once reordered
@@ -60,7 +60,7 @@ def _matrix(cov: Any, layout: Layout) -> Floats | Sparse:
     if not is_sparse(cov):
         if getattr(cov, "shape", None) == (n, n):
             _check_dense(n)
-        cov = as_floats(as_array(cov, "cov"), "cov")
+        cov = as_numbers(cov, "cov")
         cov = cov.reshape(1, 1) if cov.size == 1 == n else cov
     if cov.shape != (n, n):
         raise DataError(

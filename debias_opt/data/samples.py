@@ -17,6 +17,7 @@ from debias_solvers.numeric import (
     MAX_MAGNITUDE,
     as_array,
     as_floats,
+    as_numbers,
     check_count,
     is_number,
     is_pandas,
@@ -127,7 +128,7 @@ def _joint(data: Any, layout: Layout) -> Floats:
         check_count(data.size, "samples")
         table = as_floats(data.to_numpy()[:, _column_order(data, layout)], "samples")
     else:
-        array = as_floats(as_array(data, "samples"), "samples")
+        array = as_numbers(data, "samples")
         if array.ndim == 0 or not layout.fits(array.shape[1:]):
             wanted = ", ".join(["observations", *map(str, layout.shape)])
             fix = "Pass that shape, or a dict of each cost's observations."

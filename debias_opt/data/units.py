@@ -30,14 +30,19 @@ def means(noise: Samples | Counts) -> tuple[Floats, Floats, Floats]:
     return first + shift, variance, count - 1.0
 
 
+def only_placeholders(held: Floats) -> bool:
+    """Whether coefficients merely mark where the costs go, as those of ``sum(x)`` do."""
+    return bool(np.isin(held, (0, 1)).all() or np.isin(held, (0, -1)).all())
+
+
 def check_units(
     name: str, what: str, held: Floats, mean: Floats, variance: Floats, freedom: Floats, joint: bool
 ) -> None:
     """Refuse means (times ``scale``) that noise or staleness cannot reconcile with ``held``."""
     known = np.isfinite(held)
     held, mean, variance, freedom = held[known], mean[known], variance[known], freedom[known]
-    if np.isin(held, (0, 1)).all() or (held == -1).all() or not mean.any():
-        return  # the model holds placeholders, or the data have no size to compare
+    if only_placeholders(held) or not mean.any():
+        return  # one of the two has no size to compare
     _refuse_known_part(name, what, held, mean)
     size, data_size = np.linalg.norm(held), np.linalg.norm(mean)
     if size == 0 or data_size == 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 from debias_opt.data.blocks import per_block
 from debias_opt.data.covariates import read_covariates
-from debias_opt.data.noise import Evidence
+from debias_opt.data.noise import Evidence, Noise
 from debias_opt.policies.prior import PriorModel, with_intercept
 from debias_opt.settings import Named
 from debias_solvers.arrays import Floats
@@ -42,20 +42,15 @@ class Setting:
     """What a policy may know of the problem before it is fitted.
 
     Attributes:
-        design: What sets each cost's variance without looking at the observations.
         self_informed: Whether the stated standard errors were computed from the estimates.
-        calibrated: Standard errors that fit the data better than the stated ones, for the prior.
     """
 
     layouts: tuple[Layout, ...]
     blocks: list[slice]
     scale: Floats
-    evidence: Evidence
-    design: Floats
-    resampled: bool
+    noise: Noise
     self_informed: bool
     listed: bool
-    calibrated: Floats | None = None
     _priors: dict[tuple[int, bool], tuple[Any, PriorModel]] = field(
         init=False, default_factory=dict
     )
@@ -76,11 +71,12 @@ class Setting:
                     read_covariates(covariates, self.layouts), self.layouts, strict=True
                 )
             ]
-            shape = None if self.calibrated is None else self.calibrated**2
+            noise = self.noise
+            shape = None if noise.calibrated is None else noise.calibrated**2
             if pooled:
-                shape = self.design**2 if self.resampled else (self.design > 0).astype(float)
+                shape = noise.design**2 if noise.resampled else (noise.design > 0).astype(float)
             # The covariates are kept so that their id stays theirs.
-            self._priors[key] = covariates, PriorModel(designs, self.blocks, self.evidence, shape)
+            self._priors[key] = covariates, PriorModel(designs, self.blocks, noise.evidence, shape)
         return self._priors[key][1]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from debias_opt.data.noise import Evidence, Noise
+from debias_opt.data.noise import Evidence
 from debias_opt.policies.base import Setting
 from debias_opt.policies.prior import Prior, deviance, fit_prior, regress, with_intercept
 from debias_solvers.arrays import Floats, Sparse
@@ -33,13 +33,14 @@ class Forecast:
     doubts: Floats
 
 
-def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats]) -> Forecast:
+def forecast(setting: Setting, covariates: Any, hints: list[Floats]) -> Forecast:
     """The mean is linear in the covariates, the hints, and the noise level and its logarithm."""
-    estimate, variance = setting.evidence.estimate, setting.evidence.variance
-    if setting.self_informed and not setting.resampled:
+    noise = setting.noise
+    estimate, variance = noise.evidence.estimate, noise.evidence.variance
+    if setting.self_informed and not noise.resampled:
         # A prior would take the noise in the standard errors for signal.
         return Forecast(estimate, np.sqrt(variance), np.zeros((len(estimate), 0)))
-    model = setting.prior_model(covariates, pooled=setting.resampled)
+    model = setting.prior_model(covariates, pooled=noise.resampled)
     mean, spread, variance = model.full.mean.copy(), model.full.spread.copy(), model.full.variance
     doubts = np.zeros((len(estimate), 0))
     for design, block in zip(model.designs, model.blocks, strict=True):
@@ -47,7 +48,7 @@ def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats
         at, spare = used + block.start, len(used) - design.shape[1]
         if spare < 3:
             continue
-        level = setting.design[at]
+        level = noise.design[at]
         features = [hint[at] for hint in hints if _varies(hint[at])]
         if _varies(level) and not setting.self_informed:
             features = [np.log(level), *features, level]
@@ -62,7 +63,7 @@ def forecast(setting: Setting, noise: Noise, covariates: Any, hints: list[Floats
     mean += weight * (estimate - mean)
     doubts *= 1 - weight[:, None]
     if noise.own_variances:
-        shift, more = _from_own_variances(setting, noise, covariates)
+        shift, more = _from_own_variances(setting, covariates)
         mean, doubts = mean + shift, np.hstack([doubts, more])
     return Forecast(mean, np.sqrt(weight * variance), doubts)
 
@@ -103,12 +104,13 @@ def _following(
     return mean, spread, new @ _inverse_root(new.T @ (new * weights[:, None]), least)
 
 
-def _from_own_variances(setting: Setting, noise: Noise, covariates: Any) -> tuple[Floats, Floats]:
+def _from_own_variances(setting: Setting, covariates: Any) -> tuple[Floats, Floats]:
     """What each cost's sample variance adds to a forecast from the pooled one, and its doubts.
 
     With skewed noise, a sample variance tells more of the estimate's error than of its precision.
     So no model is trusted: the held-out observations are regressed on the training parts.
     """
+    noise = setting.noise
     pooled, own = (setting.prior_model(covariates, pooled) for pooled in (True, False))
 
     def posterior(prior: Prior, evidence: Evidence) -> Floats:
@@ -126,7 +128,7 @@ def _from_own_variances(setting: Setting, noise: Noise, covariates: Any) -> tupl
             columns[block] -= columns[block].mean(axis=0)
         return base, columns
 
-    (level,), full = noise.levels([0.25]), setting.evidence
+    (level,), full = noise.levels([0.25]), noise.evidence
     level = np.where(noise.unscored, 1.0, level)
     weights = ~noise.unscored / (pooled.full.spread + pooled.full.variance * (1 + 1 / level))
     rng, pairs = np.random.default_rng(0), min(1 + 10_000 // len(level), 8)

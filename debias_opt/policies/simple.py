@@ -79,10 +79,10 @@ class Regularized(Policy):
         return lambda evidence: _AS_GIVEN
 
     def curvature(self, setting: Setting) -> Floats | None:
-        variance = setting.evidence.variance
-        if setting.resampled and not setting.self_informed:
+        variance = setting.noise.evidence.variance
+        if setting.noise.resampled and not setting.self_informed:
             # A cost's own sample variance would show its held-out observations.
-            variance = pool(variance, setting.design**2, setting.blocks)
+            variance = pool(variance, setting.noise.design**2, setting.blocks)
         variance = setting.scale**2 * variance
         if self.gamma == 0 or not variance.any():
             return None
@@ -112,8 +112,8 @@ class PlugIn(Policy):
         return lambda evidence: lambda values: self._apply(values, evidence.variance, shape)
 
     def hint(self, setting: Setting) -> Floats:
-        estimate = setting.evidence.estimate
-        return self.bind(setting)(setting.evidence)(np.full(len(estimate), estimate.mean()))
+        estimate = setting.noise.evidence.estimate
+        return self.bind(setting)(setting.noise.evidence)(np.full(len(estimate), estimate.mean()))
 
     def _apply(self, estimate: Floats, variance: Floats, shape: tuple[int, ...]) -> Floats:
         try:
