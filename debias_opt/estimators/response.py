@@ -14,7 +14,7 @@ from debias_opt.plans import Plan
 from debias_opt.policies.base import Affine
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.engines.base import Engine, Steps
-from debias_solvers.errors import DataError
+from debias_solvers.errors import DataError, UnboundedError
 
 Part = TypeVar("Part")
 
@@ -131,7 +131,15 @@ class Response:
     def _map(self, work: Callable[[Engine, Ints], Part], index: Ints) -> list[Part]:
         engine = self.plan.engine
         chunks = np.array_split(index, max(min(engine.probe_chunks, len(index)), 1))
-        return self.task.workers.map(work, chunks, engine, self.plan.optimum)
+        try:
+            return self.task.workers.map(work, chunks, engine, self.plan.optimum)
+        except UnboundedError as error:
+            raise UnboundedError(
+                "Stein and VGC solve with each cost moved in turn, and have no figure here: the "
+                "model is bounded at the estimates, but not after such a move, as when a selling "
+                "price passes a buying price. Use the default method, which allows for that. "
+                f"The failed solve said: {error}"
+            ) from error
 
     def _drops_between_probes(self, reach: Floats | float, grid: Floats) -> Drops:
         parts = []

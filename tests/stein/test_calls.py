@@ -145,16 +145,33 @@ def test_a_known_part_of_the_costs_is_not_dropped():
     assert "replace the model's coefficients" in " ".join(stale.notes)
 
 
+@pytest.mark.parametrize("marks", [(1, 0), (-1, 0), (1, -1)])
+def test_coefficients_of_both_signs_are_not_placeholders(marks):
+    """Means that replaced them would drop the signs, so that must not pass in silence."""
+    seen = np.random.default_rng(0).normal(2, 0.1, (4, 30))
+    found = dbo.evaluate(best_three(np.resize(marks, 30).astype(float))[0], samples=seen)
+    assert ("replace the model's" in " ".join(found.notes)) == (0 not in marks)
+
+
 def test_grouped_observations_are_samples():
     log = pd.DataFrame({"item": np.arange(40) % 10, "cost": np.random.default_rng(0).random(40)})
     grouped = dbo.evaluate(top(3, 10), samples=log.groupby("item")["cost"])
     assert grouped.value == dbo.evaluate(top(3, 10), samples=log.set_index("item")["cost"]).value
 
 
+def buy_and_sell():
+    """Selling above the buying price would be unbounded, but the estimates are short of it."""
+    trade = cp.Variable(2, nonneg=True, name="trade")
+    return cp.Problem(cp.Minimize(np.array([210, -170]) @ trade), [trade[0] - trade[1] == 5])
+
+
 @pytest.mark.parametrize("method", ["auto", dbo.CrossValidation(5)])
 def test_a_perturbed_price_may_open_an_arbitrage(method):
-    """Selling above the buying price would be unbounded, but the estimates are far from it."""
-    trade = cp.Variable(2, nonneg=True)
-    problem = cp.Problem(cp.Minimize(np.array([210, -170]) @ trade), [trade[0] - trade[1] == 5])
-    found = dbo.evaluate(problem, stderr=60.0, method=method)
+    found = dbo.evaluate(buy_and_sell(), stderr=60.0, method=method)
     assert found.value == pytest.approx(5 * 210)
+
+
+@pytest.mark.parametrize("method", [dbo.Stein(), dbo.Stein(kernel="sinc"), dbo.VGC()])
+def test_methods_that_meet_the_arbitrage_point_to_the_default(method):
+    with pytest.raises(dbo.UnboundedError, match=r"bounded at the estimates.*default.*trade\[1\]"):
+        dbo.evaluate(buy_and_sell(), stderr=60.0, method=method)
