@@ -111,24 +111,60 @@ def newsvendor_study(name, population, n, repeats):
     )
 
 
-def ridge_study(rng, n, d, repeats):
+def squared_error(result, rows):
+    """Of a regression on the first columns. The last holds the outcomes."""
+    return np.mean((rows[:, : len(result.x)] @ result.x - rows[:, -1]) ** 2)
+
+
+def penalty_study(kind, population, n, sizes, repeats):
     def procedures(rows):
         build = partial(models.least_squares, rows[:, :-1], rows[:, -1])
-        return {f"penalty {ridge}": dbo.SampleAverage(*build(ridge)) for ridge in (0.01, 0.2, 1)}
+        return {f"penalty {size}": dbo.SampleAverage(*build(**{kind: size})) for size in sizes}
 
-    def cost(result, rows):
-        return np.mean((rows @ np.r_[result.x, -1]) ** 2)
+    name = f"{kind.title()}, {population.shape[1] - 1} features"
+    return Study(name, population, n, procedures, squared_error, repeats)
 
+
+def ridge_study(rng, n, d, repeats):
     population = np.column_stack(models.regression_data(rng, POPULATION, d))
-    return Study(f"Ridge, {d} features", population, n, procedures, cost, repeats)
+    return penalty_study("ridge", population, n, (0.01, 0.2, 1), repeats)
 
 
-def cvar_study(name, population, n, repeats):
+def lasso_study(rng, n, d, repeats):
+    features = rng.standard_normal((POPULATION, d))
+    outcomes = features[:, :3] @ [1, 0.5, 0.25] + rng.standard_normal(POPULATION)
+    return penalty_study("lasso", np.c_[features, outcomes], n, (0.05, 0.2, 0.5), repeats)
+
+
+def polynomial_study(rng, n, repeats):
+    def procedures(rows):
+        return {
+            f"degree {k}": dbo.SampleAverage(*models.least_squares(rows[:, : k + 1], rows[:, -1]))
+            for k in (1, 3, 5)
+        }
+
+    points = rng.uniform(-1, 1, POPULATION)
+    outcomes = np.sin(2.5 * points) + rng.normal(0, 0.5, POPULATION)
+    population = np.c_[np.polynomial.legendre.legvander(points, 5), outcomes]
+    return Study("Polynomial", population, n, procedures, squared_error, repeats)
+
+
+def cvar_study(name, population, n, repeats, target=None):
     def cost(result, rows):
         level = named(result, "level")
         return level + np.maximum(-rows @ named(result, "x") - level, 0).mean() / models.TAIL
 
-    return Study(name, population, n, partial(plain, models.cvar), cost, repeats)
+    build = partial(plain, partial(models.cvar, target=target))
+    return Study(name, population, n, build, cost, repeats)
+
+
+def limit_study(name, population, n, repeats, **limit):
+    def cost(result, rows):
+        return -np.mean(rows @ result.x)
+
+    return Study(
+        name, population, n, partial(plain, partial(models.limited, **limit)), cost, repeats
+    )
 
 
 def two_stage_study(rng, n, d, repeats):
@@ -164,9 +200,17 @@ def studies(part, data):
     elif part == "ridge":
         yield ridge_study(rng, 100, 10, 300)
         yield ridge_study(rng, 50, 25, 300)
+    elif part == "features":
+        yield lasso_study(rng, 60, 15, 150)
+        yield polynomial_study(rng, 60, 300)
     elif part == "linear":
         yield cvar_study("CVaR, 10 assets", models.returns(rng, POPULATION, 10), 100, 150)
         yield two_stage_study(rng, 50, 5, 130)
+    elif part == "limits":
+        population = models.returns(rng, POPULATION, 10)
+        yield cvar_study("CVaR with a target return", population, 100, 150, target=0.75)
+        yield limit_study("Return within a CVaR limit", population, 100, 150, cvar=1.0)
+        yield limit_study("Return within a variance limit", population, 50, 150, variance=1.0)
     elif data is not None:
         months = 100 * pd.read_csv(data / "french_monthly.csv")[INDUSTRIES].to_numpy()
         yield portfolio_study("Real returns, long-only budget", months, 60, 60, budget=True)
@@ -181,7 +225,9 @@ def run(study, share):
     fixed_truth = {name: study.cost(result, study.population) for name, result in fixed.items()}
     for repeat in range(max(round(share * study.repeats), 2)):
         sample = rng.choice(study.population, study.n)
-        for name, procedure in study.procedures(sample).items():
+        procedures = study.procedures(sample)
+        chosen = dbo.oic_select(procedures).policy if len(procedures) > 1 else None
+        for name, procedure in procedures.items():
             result = dbo.oic(procedure)
             truth, (low, high) = study.cost(result, study.population), result.interval()
             # A decision that never saw this sample has no optimism, but shares its luck.
@@ -196,6 +242,7 @@ def run(study, share):
                     "claimed": result.in_sample,
                     "OIC": result.value,
                     "5-fold": folded,
+                    "passed over": procedure is not chosen,
                     "covered": low <= truth <= high,
                 }
             )
@@ -227,21 +274,20 @@ def choices(study, table):
     if table.name.nunique() > 1:
         sets = table.groupby("repeat")
         regret = table.truth - sets.truth.transform("min")
-        claimed, ours, folded = (
-            regret[sets[m].idxmin()].reset_index(drop=True) for m in ("claimed", "OIC", "5-fold")
-        )
-        means = (f"{chosen.mean():.3g}" for chosen in (claimed, ours, folded))
-        yield study.name, study.n, len(sets), *means, mean(ours - folded)
+        criteria = "claimed", "OIC", "passed over", "5-fold"
+        regrets = [regret[sets[m].idxmin()].reset_index(drop=True) for m in criteria]
+        means = (f"{chosen.mean():.3g}" for chosen in regrets)
+        yield study.name, study.n, len(sets), *means, mean(regrets[2] - regrets[3])
 
 
 TABLES = {
     removal: "Study | n | Procedure | Optimism | OIC removes, % | 5-fold removes, % | Coverage, %",
-    choices: "Study | n | Data sets | In sample | OIC | 5-fold | OIC minus 5-fold",
+    choices: "Study | n | Data sets | In sample | Least OIC | Default | 5-fold | Difference",
 }
 
 
 def main():
-    parts = ["portfolio", "budget", "newsvendor", "ridge", "linear", "real"]
+    parts = ["portfolio", "budget", "newsvendor", "ridge", "features", "linear", "limits", "real"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the directory that holds french_monthly.csv")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

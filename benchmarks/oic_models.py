@@ -55,10 +55,22 @@ def portfolio(sample, centre, budget=False, ridge=2.0):
     return cp.Problem(cp.Minimize(cp.mean(loss)), [cp.sum(x) == 1, x >= 0] if budget else []), loss
 
 
-def cvar(sample):
+def cvar(sample, target=None):
     x, level = cp.Variable(sample.shape[1], nonneg=True, name="x"), cp.Variable(name="level")
     loss = cp.pos(-sample @ x - level)
-    return cp.Problem(cp.Minimize(level + cp.mean(loss) / TAIL), [cp.sum(x) == 1]), loss
+    rules = [cp.sum(x) == 1] + ([] if target is None else [sample.mean(axis=0) @ x >= target])
+    return cp.Problem(cp.Minimize(level + cp.mean(loss) / TAIL), rules), loss
+
+
+def limited(sample, cvar=None, variance=None):
+    """The best mean return within one limit on the risk. What is not invested stays in cash."""
+    x = cp.Variable(sample.shape[1], nonneg=True, name="x")
+    loss = -sample @ x
+    if cvar is None:
+        limit = cp.quad_form(x, np.cov(sample.T)) <= variance
+    else:
+        limit = cp.cvar(loss, 1 - TAIL) <= cvar
+    return cp.Problem(cp.Minimize(cp.mean(loss)), [cp.sum(x) <= 1, limit]), loss
 
 
 def newsvendor(demand):

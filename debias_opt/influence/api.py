@@ -55,7 +55,8 @@ def oic_select(
 ) -> Result:
     """Choose among procedures on the same samples, and load the best one's decision.
 
-    ``candidates`` is a dict by name, or a list. Gains are measured against the first.
+    ``candidates`` is a dict by name, or a list. Gains are measured against the first. By default
+    a near tie goes to the candidate with less optimism. Any other ``method`` takes the best value.
     """
     comparison = _comparison(method, seed)
     if not isinstance(candidates, Mapping | list | tuple) or not candidates:
@@ -70,7 +71,7 @@ def oic_select(
     distinct = len(dict(named)) == len(named)
     for k, (name, procedure) in enumerate(named):
         comparison.add(name if distinct else f"{k}: {name}", procedure, read_before=True)
-    return comparison.select()
+    return comparison.select(cautious=isinstance(method, str))
 
 
 def oic_tune(

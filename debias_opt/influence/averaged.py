@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from debias_opt.influence.fit import Fit, Linearised, ModelDecision, Scorer, checked_score, slopes
 from debias_opt.influence.leverage import Moves, leave_out
+from debias_opt.influence.limited import check_limits, solve_within
 from debias_opt.influence.newton import Point, Smooth
-from debias_opt.influence.program import Program, Recourse
+from debias_opt.influence.program import Limit, Program, Recourse
 from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import LossModel
-from debias_solvers.adapters.loss.structure import SHARED, Owners
-from debias_solvers.arrays import Floats, Ints
+from debias_solvers.adapters.loss.structure import SHARED, Owners, signature
+from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.errors import SolveError
 
 ROUND_ENTRIES = 60_000  # a model with this many nonzeros is split into folds once
@@ -25,13 +28,13 @@ HIGH_LEVERAGE = 0.2  # of its own rise: beyond it, one Newton step may fall shor
 class AveragedFit(Fit):
     """Smooth models are solved in their shared columns, and the others as a whole."""
 
-    def __init__(self, model: LossModel, owners: Owners) -> None:
-        self.model, self.owners = model, owners
+    def __init__(self, model: LossModel, owners: Owners, limits: Limits) -> None:
+        self.model, self.owners, self._limits = model, limits.owners, limits
         self.samples, self.counts, self.sense = model.samples, model.counts, model.form.sense
         self.scale = model.scale if model.score is None else 1.0
-        self.signature = _signature(model, owners)
-        self.n_decisions = max(int(((owners.column == SHARED) & (model.variable >= 0)).sum()), 1)
-        self._smooth = Smooth.of(model, owners)
+        self.signature = signature(model, owners)
+        self.n_decisions = max(int((model.variable[self.owners.column == SHARED] >= 0).sum()), 1)
+        self._smooth = None if len(limits.pooled) else Smooth.of(model, owners)
         self._recourse = Recourse(model, owners)
         self._programs: list[Program] = []
         self._newton_solves = 0
@@ -42,10 +45,12 @@ class AveragedFit(Fit):
         engine = (self._point or self._program).engine
         self.engine = "newton" if engine is None else engine.name
         self.solution = self._settled(self._point, self._program_solution(), self.counts)
+        check_limits(limits, owners, self._recourse, self.solution)
+        self.limited = bool(limits) and limits.may_bind(self.solution)
         self.costs = self._costs(self.solution)
         self.decision = ModelDecision(model.binding, self.solution)
         values = self.decision.values()
-        own = np.unique(model.variable[owners.column != SHARED])
+        own = np.unique(model.variable[self.owners.column != SHARED])
         chosen = np.setdiff1d(model.variable, [-1, *own])
         chosen = chosen if len(chosen) else np.arange(len(model.variables))
         found = [values[model.variables[k]] for k in chosen.tolist()]
@@ -56,12 +61,8 @@ class AveragedFit(Fit):
         return self._newton_solves + self._recourse.solves + sum(p.solves for p in self._programs)
 
     def refit(self, counts: Ints) -> Scorer:
-        point, x = None, None
         weights = counts / counts.sum()
-        if self._point is not None:
-            point = self._newton(weights, self._point.optimum.x, self._expansion)
-        if point is None:
-            x = self._program.solve(weights).x
+        point, x = solve_within(self._limits, self._solve, weights)
         return lambda samples: self._costs(self._settled(point, x, counts, samples))[samples]
 
     def linearise(self) -> Linearised | None:
@@ -73,10 +74,13 @@ class AveragedFit(Fit):
             doubtful = np.ones(n, dtype=bool)
         elif not self._trained.costs.quadratic:
             doubtful = doubtful | (abs(corrected - first) > HIGH_LEVERAGE * abs(corrected))
-        refits = int(moves.crossing.sum()) if self._trained.costs.quadratic else n
+        exact = self._trained.costs.quadratic and not self._limits
+        refits = int(moves.crossing.sum()) if exact else n
         return Linearised(first, corrected, doubtful, refits)
 
     def leave_one_out(self, samples: Ints) -> Floats:
+        if self._limits:
+            return super().leave_one_out(samples)
         if self._point is None and not (self._program.engine.form.curved or self._is_integer):
             return self._shared_refits(samples)
         if self._point is None or not self._trained.costs.quadratic or self._moves is None:
@@ -96,10 +100,8 @@ class AveragedFit(Fit):
 
     # What is trained, where that differs from what is scored, is up to these four.
 
-    @cached_property
-    def _trained(self) -> Smooth:
-        assert self._smooth is not None
-        return self._smooth
+    def _training(self, smooth: Smooth) -> Smooth:
+        return smooth
 
     def _build_program(self) -> Program:
         return Program(self.model, self.owners, self.signature)
@@ -121,6 +123,11 @@ class AveragedFit(Fit):
     def _is_own_loss(self) -> bool:
         return self.model.score is None
 
+    @cached_property
+    def _trained(self) -> Smooth:
+        assert self._smooth is not None
+        return self._training(self._smooth)
+
     @property
     def _is_integer(self) -> bool:
         return bool(self.model.form.integer.any())
@@ -134,10 +141,23 @@ class AveragedFit(Fit):
     def _program_solution(self) -> Floats | None:
         return self._program.optimum.x if self._point is None else None
 
-    def _newton(self, weights: Floats, z: Floats, at: Expansion | None = None) -> Point | None:
+    def _solve(self, weights: Floats, limit: Limit | None) -> tuple[Point | None, Floats | None]:
+        if self._point is not None:
+            smooth = self._trained
+            if limit is not None:
+                assert self._smooth is not None
+                smooth = self._training(self._smooth.within(limit(self.model.form)))
+            if point := self._newton(weights, self._point.optimum.x, self._expansion, smooth):
+                return point, None
+        program = self._program
+        return None, program.solve_limited(weights, limit) if limit else program.solve(weights).x
+
+    def _newton(
+        self, weights: Floats, z: Floats, at: Expansion | None = None, smooth: Smooth | None = None
+    ) -> Point | None:
         self._newton_solves += 1
         try:
-            return self._trained.solve(weights, z, at)
+            return (smooth or self._trained).solve(weights, z, at)
         except SolveError:
             if self._trained.costs.quadratic:
                 raise
@@ -200,10 +220,8 @@ class AveragedFit(Fit):
         )
         shared, base = self.owners.column == SHARED, self.model.costs.at(self.solution)
         costs, waiting = np.empty(len(samples)), np.ones(len(samples), dtype=bool)
-        for k, i in enumerate(samples):
-            if not waiting[k]:
-                continue
-            counts = self.without(i)
+        for k in _tour(gradients[samples] / unit, waiting):
+            counts = self.without(i := samples[k])
             served = np.arange(len(samples)) == k
             peers = waiting & (group == group[k])
             if peers.sum() <= 2 and (near := program.solve_nearby(counts / counts.sum())):
@@ -223,22 +241,9 @@ class AveragedFit(Fit):
         return costs
 
 
-def _signature(model: LossModel, owners: Owners) -> Floats:
-    """A scrambled sum of each sample's numbers."""
-
-    def scrambled(matrix: Any, *columns: Floats) -> Floats:
-        matrix = matrix.copy()
-        matrix.data = np.cbrt(matrix.data)
-        sides = (np.cbrt(np.nan_to_num(side, posinf=0, neginf=0)) for side in columns)
-        total: Floats = matrix.sum(axis=1) + np.e * sum(sides)
-        return total
-
-    form, costs, n = model.form, model.costs, model.samples.size
-    rows = scrambled(form.rows, form.row_lower, form.row_upper)
-    bounds = np.cbrt(np.nan_to_num([form.lower, form.upper], posinf=0, neginf=0)).sum(axis=0)
-    total = scrambled(costs.linear, costs.offset)
-    total += costs.loading @ scrambled(costs.factor, costs.shift)
-    total += model.curves.loading @ scrambled(model.curves.inner, model.curves.shift)
-    total += np.bincount(owners.row + 1, rows, n + 1)[1:]
-    total += np.bincount(owners.column + 1, bounds, n + 1)[1:]
-    return np.round(total / (abs(total).max() or 1), 11)
+def _tour(points: Floats, waiting: Bools) -> Iterator[int]:
+    """Each time the nearest waiting point, since like samples' refits are few pivots apart."""
+    sizes, k = (points**2).sum(axis=1), 0
+    while waiting.any():
+        k = int(np.argmin(np.where(waiting, sizes - 2 * (points @ points[k]), np.inf)))
+        yield k

@@ -24,6 +24,10 @@ DRAWS = 20_000
 # The variance of the noise added to the scores, as a share of their own. Less is nearer to the
 # choice that was really made, and more gives a steadier figure.
 LEVEL = 0.1
+# A candidate that chases less noise than the best one is forgiven this many standard errors of its
+# lag, and at most this share of the optimism that it saves. Luck more often flatters the flexible
+# candidate by much than the steady one. Both were set by simulation, against the regret of 5-fold.
+MARGIN, SAVING = 0.3, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +92,12 @@ class Comparison:
         stats = Stats(result.stats.engine, solves, time.perf_counter() - self._started)
         return replace(result, stats=stats)
 
-    def select(self, policies: list[Any] | None = None) -> Result:
+    def select(self, policies: list[Any] | None = None, cautious: bool = False) -> Result:
+        """The best value, or with ``cautious`` a steadier candidate that is nearly as good."""
         first, sense = self._entries[0], self._sense
         values = np.array([sense * entry.result.value for entry in self._entries])
-        best = int(np.argmax(values <= values.min() + 1e-12 * abs(values).max()))
+        ranked = values - self._allowances(values) if cautious else values
+        best = _first_least(ranked)
         candidates = tuple(
             Candidate(
                 entry.name,
@@ -105,7 +111,13 @@ class Comparison:
             )
             for k, entry in enumerate(self._entries)
         )
-        luck, result = sense * self._luck(values), self.single(best)
+        luck, result = sense * self._luck(ranked), self.single(best)
+        if best != (leader := _first_least(values)):
+            note = (
+                f"{self._entries[leader].name} scores better by a fraction of a standard error, "
+                "but chases more noise than the choice."
+            )
+            result = replace(result, notes=(note, *result.notes))
         shares, weights = result.shares, 1 / self._samples.size
         assert shares is not None
         result = replace(
@@ -151,6 +163,14 @@ class Comparison:
     def _stderr(self, costs: Floats, noise: float) -> float:
         return float(np.hypot(np.linalg.norm(self._centred(costs)), noise))
 
+    def _allowances(self, values: Floats) -> Floats:
+        leader = _first_least(values)
+        optimism = values - [self._sense * entry.result.in_sample for entry in self._entries]
+        costs = np.array([entry.costs for entry in self._entries])
+        errors = np.linalg.norm(self._centred(costs - costs[leader]), axis=1)
+        found: Floats = np.clip(SAVING * (optimism[leader] - optimism), 0, MARGIN * errors)
+        return found
+
     def _luck(self, values: Floats) -> float:
         """How much the least of the values flatters its candidate, by Stein's identity.
 
@@ -163,6 +183,10 @@ class Comparison:
         errors = np.r_[normal, -normal] @ (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
         chosen = np.argmin(values + np.sqrt(LEVEL) * errors, axis=1)
         return max(float(-errors[np.arange(DRAWS), chosen].mean() / np.sqrt(LEVEL)), 0.0)
+
+
+def _first_least(values: Floats) -> int:
+    return int(np.argmax(values <= values.min() + 1e-12 * abs(values).max()))
 
 
 def _widening(costs: Floats, counts: Ints) -> float:

@@ -12,10 +12,11 @@ from scipy.optimize import minimize
 
 from debias_opt.influence.estimates import as_table
 from debias_opt.influence.fit import Fit, Linearised, PlainDecision, Scorer, checked_score
-from debias_opt.influence.reading import as_numbers, checked
+from debias_opt.influence.reading import checked
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError, SolveError
 from debias_solvers.layout import Layout
+from debias_solvers.numeric import as_numbers
 
 MAX_PARAMETERS = 2_000  # for a dense Hessian
 MAX_ITERATIONS = 5_000

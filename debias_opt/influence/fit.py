@@ -71,6 +71,7 @@ class Fit(ABC):
     scale: What the objective multiplies a mean by.
     rounds: How many times a split into folds may be repeated at little cost.
     separate: Whether each sample has a decision of its own, so that scoring it takes a solve.
+    limited: Whether a constraint built from the samples may bind. ``linearise`` holds it fixed.
     limited: Whether a constraint that is built from the samples may bind. ``linearise`` holds it
         fixed.
     """
@@ -88,6 +89,7 @@ class Fit(ABC):
     scale = 1.0
     rounds = 3
     separate = False
+    limited = False
     limited = False
     notes: tuple[str, ...] = ()
 

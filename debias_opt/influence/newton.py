@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -47,7 +47,8 @@ class Point:
 class Smooth:
     """The model in z, where the whole model's x is ``basis @ z + origin`` and z is ``x[shared]``.
 
-    ``outside`` is the objective without the samples' costs.
+    ``outside`` is the objective without the samples' costs. ``rows`` and ``cones`` are the shared
+    constraints' places in the whole model.
     """
 
     form: StandardForm
@@ -56,6 +57,8 @@ class Smooth:
     shared: Ints
     basis: Sparse
     origin: Floats
+    rows: Ints
+    cones: Ints
 
     @classmethod
     def of(cls, model: LossModel, owners: Owners) -> Smooth | None:
@@ -76,7 +79,14 @@ class Smooth:
             curves.substituted(*coordinates),
             shared,
             *coordinates,
+            rows,
+            cones,
         )
+
+    def within(self, form: StandardForm) -> Smooth:
+        """The same model, with other numbers in the whole model's constraints."""
+        rest = np.zeros(form.n_columns)
+        return replace(self, form=restricted(form, self.shared, self.rows, self.cones, rest))
 
     def lift(self, z: Floats) -> Floats:
         x: Floats = self.basis @ z + self.origin

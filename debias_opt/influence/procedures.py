@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from debias_opt.influence.fit import Fit
 from debias_opt.influence.reading import read_score, reader_for
 from debias_opt.settings import require_number
@@ -54,7 +52,8 @@ class SampleAverage(Procedure):
         counts: Any = None,
         penalty: bool | None = None,
     ) -> None:
-        from debias_solvers.adapters.loss.echoes import find_echoes
+        from debias_solvers.adapters.loss.echoes import find_tables, with_echoes
+        from debias_solvers.adapters.loss.limits import find_limits
         from debias_solvers.adapters.loss.structure import find_owners
 
         started = time.perf_counter()
@@ -71,41 +70,32 @@ class SampleAverage(Procedure):
                 "terms. Relax the integers, or use a piecewise-linear loss."
             )
         self._owners = find_owners(read)
-        echoes = find_echoes(read, self._owners)
-        self._model, self._notes = _counted(echoes.model, penalty)
-        self._sample_rows = echoes.sample_rows
+        tables = find_tables(read, self._owners)
+        echoed, self._limits = with_echoes(read, tables), find_limits(read, self._owners, tables)
+        self._model, self._notes = _counted(echoed, penalty)
         if score is not None:
             scores = read_score(model, score, read.samples)
-            self._model = replace(echoes.model, score=lambda x: scores(read.binding.values(x)))
+            self._model = replace(echoed, score=lambda x: scores(read.binding.values(x)))
             self._notes = ()
-        if echoes.model is not read:
+        if echoed is not read:
             self._notes += ("The samples' mean or variance in the objective is refitted too.",)
-        if len(echoes.mean_rows):
+        if len(self._limits.exact):
             self._notes += (
-                "A constraint holds the samples' mean. It is taken as exact, so the decision may "
+                "A constraint holds the samples' mean, but is taken as exact. The decision may "
                 "break it on new data.",
             )
         self.seconds = time.perf_counter() - started
 
     def fit(self) -> Fit:
         fit = self._fit()
-        form, rows = self._model.form, self._sample_rows
-        if len(rows):
-            matrix, x = form.rows[rows], fit.solution
-            slack = np.minimum(matrix @ x - form.row_lower[rows], form.row_upper[rows] - matrix @ x)
-            if (slack <= 1e-6 * (abs(matrix) @ abs(x))).any():
-                raise ModelError(
-                    "A constraint is built from the same samples as loss, and it binds, so a "
-                    "sample cannot be left out by its weight alone. Move it into loss as a "
-                    "penalty, such as a multiple of each sample's shortfall."
-                )
-        fit.notes = self._notes
+        note = "A constraint is built from the samples, so the decision may break it on new data."
+        fit.notes = self._notes + (note,) * fit.limited
         return fit
 
     def _fit(self) -> AveragedFit:
         from debias_opt.influence.averaged import AveragedFit
 
-        return AveragedFit(self._model, self._owners)
+        return AveragedFit(self._model, self._owners, self._limits)
 
 
 class DistributionallyRobust(SampleAverage):
@@ -143,7 +133,8 @@ class DistributionallyRobust(SampleAverage):
 
         if not self.rho:
             return super()._fit()
-        return RobustFit(self._model, self._owners, self.rho / int(self._model.counts.sum()))
+        radius = self.rho / int(self._model.counts.sum())
+        return RobustFit(self._model, self._owners, self._limits, radius)
 
 
 class EstimateThenOptimize(Procedure):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +20,8 @@ from debias_solvers.engines.registry import build_engine
 from debias_solvers.errors import InfeasibleError, ModelError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
+
+Limit: TypeAlias = Callable[[StandardForm], StandardForm]
 
 # A warm solve settles a tie in favour of the last solution, which has seen the left-out samples.
 # Weights that differ by this much settle it without them.
@@ -76,6 +80,16 @@ class Program:
         self._require_recourse(optimum, weights == 0, objective)
         return optimum
 
+    def solve_limited(self, weights: Floats, limit: Limit) -> Floats:
+        """The columns, under constraints that ``limit`` changes."""
+        form, objective = limit(self._form), self._objective(weights * self._jitter)
+        self.solves += 1
+        if self._warm and isinstance(self.engine, HighsLP):
+            x = self.engine.solve_altered(form, objective.linear, self.optimum)
+            if x is not None:
+                return x
+        return self._solve_without(weights == 0, objective, form).x
+
     def solve_nearby(self, weights: Floats) -> tuple[Floats, Ints] | None:
         """A quicker solve of a linear program, for weights that have hardly changed.
 
@@ -100,12 +114,14 @@ class Program:
         except RuntimeError:  # a singular factor, where the optimum is not a vertex
             return None
 
-    def _solve_without(self, left_out: Bools, objective: Quadratic) -> Optimum:
+    def _solve_without(
+        self, left_out: Bools, objective: Quadratic, form: StandardForm | None = None
+    ) -> Optimum:
         """From cold, and without those samples' constraints. Their own columns stay at zero."""
         kept, x = np.r_[~left_out, True], np.zeros(self._form.n_columns)
         columns, rows, cones = self.owners.of(kept)
         objective = objective.substituted(sp.eye_array(len(x), format="csc")[:, columns], x)
-        engine = engine_for(restricted(self._form, columns, rows, cones, x), objective)
+        engine = engine_for(restricted(form or self._form, columns, rows, cones, x), objective)
         optimum = engine.solve(objective.linear)
         x[columns] = optimum.x
         return replace(optimum, x=x)

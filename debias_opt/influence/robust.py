@@ -10,7 +10,6 @@ over a level and a width. These join the decision, so the influence function is 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from debias_opt.influence.averaged import AveragedFit
 from debias_opt.influence.newton import Point, Smooth, SmoothCosts
 from debias_opt.influence.program import Program
 from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import Costs, LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners, sole_users
 from debias_solvers.arrays import Floats, Ints, Sparse
@@ -29,17 +29,14 @@ from debias_solvers.form import Cone, Cones, StandardForm
 class RobustFit(AveragedFit):
     """It trains on the dual problem, and is scored by the model's own cost."""
 
-    def __init__(self, model: LossModel, owners: Owners, radius: float) -> None:
+    def __init__(self, model: LossModel, owners: Owners, limits: Limits, radius: float) -> None:
         self._radius = radius
-        self._plain = AveragedFit(replace(model, score=None), owners)
+        self._plain = AveragedFit(replace(model, score=None), owners, limits)
         self._unit = float(self._plain.costs.std()) or 1.0
-        super().__init__(model, owners)
+        super().__init__(model, owners, limits)
         self._newton_solves += self._plain.solves
 
-    @cached_property
-    def _trained(self) -> Smooth:
-        smooth = self._smooth
-        assert smooth is not None
+    def _training(self, smooth: Smooth) -> Smooth:
         return replace(
             smooth,
             form=_widened(smooth.form, 2),
@@ -88,12 +85,12 @@ class RobustFit(AveragedFit):
         rows = (_padded(costs.linear, added) + size**2 * costs.loading @ square) / unit
         ones = np.ones(m)
         cones = [
+            *([] if form.cones is None else [form.cones]),
             _cones([cost + width, cost - width, excess], np.zeros((3, n))),
             _cones(
                 [square, square, 2 * _padded(costs.factor, added) / size],
                 np.array([ones, -ones, 2 * costs.shift / size]),
             ),
-            *([] if form.cones is None else [form.cones]),
         ]
         form = replace(
             form,
@@ -118,7 +115,7 @@ class RobustFit(AveragedFit):
         owners = Owners(
             np.r_[own.column, SHARED, SHARED, each, each, squares],
             np.r_[own.row, each],
-            np.r_[each, squares, own.cone],
+            np.r_[own.cone, each, squares],
         )
         return Program(dual, owners, self.signature)
 

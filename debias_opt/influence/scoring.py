@@ -71,6 +71,8 @@ def score(fit: Fit, method: Any, dealer: Dealer) -> Score:
 def _automatic(fit: Fit, dealer: Dealer) -> Score:
     if fit.separate:
         return _exact(fit, "Each sample has its own decision, so each was refitted exactly.")
+    if fit.limited:
+        return _automatic_folds(fit, dealer, "The constraints move with the data")
     linear = fit.linearise()
     if linear is not None:
         best = linear.first_order if linear.corrected is None else linear.corrected

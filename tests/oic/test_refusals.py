@@ -62,7 +62,7 @@ CASES = [
     ("both integer", lambda: oic(least(cp.mean(loss), x == cp.Variable(2, integer=True)), loss)),
     ("proportion", lambda: oic(least(cp.mean(loss)), loss, counts=np.arange(1, 13))),
     ("whole number", lambda: oic(least(cp.mean(loss)), loss, counts=np.full(12, 1 / 12))),
-    ("ties several", lambda: oic(least(cp.mean(u), u >= loss, cp.sum(u) <= 99), u)),
+    ("ties several", lambda: oic(least(cp.mean(u), u >= loss, cp.sum(u[:6]) <= 99), u)),
     ("nothing is fitted", lambda: oic(least(cp.mean(u), u >= OUTCOMES), u)),
     ("further per-sample", lambda: oic(least(cp.mean(u) + cp.sum(w), u + w >= loss, w >= 0), u)),
     ("infeasible", lambda: oic(least(cp.mean(loss), x >= 1, cp.sum(x) <= 0), loss)),

@@ -81,21 +81,6 @@ def test_the_sample_covariance_beside_the_returns_is_refitted_too():
     assert "known exactly" in known.notes[-1]
 
 
-def test_constraints_on_the_samples():
-    risk = level + cp.mean(excess) / 0.2
-    assert "mean" in oic(least(risk, [*TAIL, cp.mean(gain) >= 0]), excess).notes[1]
-    assert_same(
-        oic(least(cp.mean(square), [residual <= 99]), square), oic(least(cp.mean(square)), square)
-    )
-    limit = least(risk, TAIL).solve() + 0.01
-    for problem, loss in [
-        (least(cp.mean(square), [FEATURES @ x <= 0.1]), square),
-        (least(-cp.mean(gain), [*TAIL, risk <= limit]), gain),
-    ]:
-        with pytest.raises(ModelError, match="built from the same samples"):
-            oic(problem, loss)
-
-
 @pytest.mark.parametrize("integer", [False, True])
 def test_a_left_out_sample_with_no_feasible_recourse(integer):
     stock, rush = cp.Variable(integer=integer), cp.Variable(N, bounds=[0, 1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,8 +30,11 @@ class Owners:
         return np.flatnonzero(columns), np.flatnonzero(rows), np.flatnonzero(cones)
 
 
-def find_owners(model: LossModel) -> Owners:
-    """Spread outward from each sample's cost. What one sample alone reaches is its own."""
+def find_owners(model: LossModel, seeds: Ints | None = None) -> Owners:
+    """Spread outward from each sample's cost. What one sample alone reaches is its own.
+
+    ``seeds`` has a sample, or ``SHARED``, for each row and then each cone to spread from as well.
+    """
     form, costs, n = model.form, model.costs, model.samples.size
     links = sp.vstack([_pattern(form.rows), _cone_pattern(form)], format="csr")
     outside = model.certain + model.penalty
@@ -39,6 +43,10 @@ def find_owners(model: LossModel) -> Owners:
     settled = np.zeros(form.n_columns, dtype=bool)
     paying = np.zeros(n, dtype=bool)
     reach = _pattern(costs.linear) + _pattern(costs.loading) @ _pattern(costs.factor)
+    if seeds is not None:
+        link, seeded = seeds.copy(), np.flatnonzero(seeds != SHARED)
+        reach = reach + _one_hot(link[seeded], n).T @ links[seeded]
+    pooled = np.zeros(len(link), dtype=bool)
     while reach.nnz:
         reach = sp.csc_array(reach)
         visitors = np.diff(reach.indptr) * ~settled
@@ -50,11 +58,12 @@ def find_owners(model: LossModel) -> Owners:
         own = ~priced[lone] & _per_sample(model.variable, lone, visitor, rivals, n)
         column[lone[own]] = visitor[own]
         claims = sp.csr_array(links[:, lone[own]] @ _one_hot(visitor[own], n))
-        rows = np.flatnonzero(np.diff(claims.indptr))
+        pooled[: form.n_rows] |= ((np.diff(claims.indptr) == n) & (link == SHARED))[: form.n_rows]
+        rows = np.flatnonzero(np.diff(claims.indptr) * ~pooled)
         claimant = claims.indices[claims.indptr[rows]]
         fresh = link[rows] == SHARED
         for row in rows[(np.diff(claims.indptr)[rows] > 1) | (~fresh & (link[rows] != claimant))]:
-            raise _coupled(form, row)
+            raise coupled(form, row)
         link[rows] = claimant
         reach = _one_hot(claimant[fresh], n).T @ links[rows[fresh]]
     if paying.all():
@@ -68,6 +77,13 @@ def find_owners(model: LossModel) -> Owners:
             "samples. Pass a loss with one entry for each sample, not for each decision."
         )
     return Owners(column, link[: form.n_rows], link[form.n_rows :])
+
+
+def pooled_rows(form: StandardForm, owners: Owners) -> Ints:
+    """The shared rows that add up every sample's own columns."""
+    shared = np.flatnonzero(owners.row == SHARED)
+    pooled: Ints = shared[abs(form.rows[shared]) @ (1.0 * (owners.column != SHARED)) > 0]
+    return pooled
 
 
 def sole_users(loading: Sparse) -> Ints:
@@ -88,7 +104,7 @@ def _per_sample(variable: Ints, lone: Ints, visitor: Ints, rivals: Bools, n: int
     return own
 
 
-def _coupled(form: StandardForm, link: int) -> ModelError:
+def coupled(form: StandardForm, link: int) -> ModelError:
     name = f"The constraint {form.row_name(link)}" if link < form.n_rows else "A conic constraint"
     return ModelError(
         f"{name} ties several entries of loss together, so they are not separate samples. Let "
@@ -109,14 +125,15 @@ def _one_hot(index: Ints, n: int) -> Sparse:
     return sp.csr_array(parts, shape=(len(index), n))
 
 
-def _cone_of_row(cones: Cones) -> Ints:
-    return np.repeat(np.arange(len(cones.cones)), [cone.size for cone in cones.cones])
+def cone_of_row(form: StandardForm) -> Ints:
+    sizes = np.array([cone.size for cone in form.cones.cones] if form.cones else [], dtype=int)
+    return np.repeat(np.arange(len(sizes)), sizes)
 
 
 def _cone_pattern(form: StandardForm) -> Sparse:
     if form.cones is None:
         return sp.csr_array((0, form.n_columns), dtype=np.float32)
-    members = _one_hot(_cone_of_row(form.cones), len(form.cones.cones))
+    members = _one_hot(cone_of_row(form), len(form.cones.cones))
     return members.T @ _pattern(form.cones.matrix)
 
 
@@ -128,7 +145,7 @@ def restricted(
     held[columns] = 0
     matrix, conic = form.rows[rows], None
     if form.cones is not None and len(cones):
-        kept = np.flatnonzero(np.isin(_cone_of_row(form.cones), cones))
+        kept = np.flatnonzero(np.isin(cone_of_row(form), cones))
         block = form.cones.matrix[kept]
         kinds = tuple(form.cones.cones[k] for k in cones)
         conic = Cones(block[:, columns], form.cones.offset[kept] - block @ held, kinds)
@@ -187,3 +204,24 @@ def shared_coordinates(model: LossModel, owners: Owners) -> tuple[Sparse, Floats
     place = _one_hot(column, form.n_columns).T @ sp.diags_array(1 / pivot)
     basis = _one_hot(shared, form.n_columns).T - place @ equalities[single][:, shared]
     return sp.csr_array(basis, dtype=float), place @ form.row_upper[rows[single]]
+
+
+def signature(model: LossModel, owners: Owners) -> Floats:
+    """A scrambled sum of each sample's numbers."""
+
+    def scrambled(matrix: Any, *columns: Floats) -> Floats:
+        matrix = matrix.copy()
+        matrix.data = np.cbrt(matrix.data)
+        sides = (np.cbrt(np.nan_to_num(side, posinf=0, neginf=0)) for side in columns)
+        total: Floats = matrix.sum(axis=1) + np.e * sum(sides)
+        return total
+
+    form, costs, n = model.form, model.costs, model.samples.size
+    rows = scrambled(form.rows, form.row_lower, form.row_upper)
+    bounds = np.cbrt(np.nan_to_num([form.lower, form.upper], posinf=0, neginf=0)).sum(axis=0)
+    total = scrambled(costs.linear, costs.offset)
+    total += costs.loading @ scrambled(costs.factor, costs.shift)
+    total += model.curves.loading @ scrambled(model.curves.inner, model.curves.shift)
+    total += np.bincount(owners.row + 1, rows, n + 1)[1:]
+    total += np.bincount(owners.column + 1, bounds, n + 1)[1:]
+    return np.round(total / (abs(total).max() or 1), 11)

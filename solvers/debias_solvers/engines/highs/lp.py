@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -22,6 +23,8 @@ from debias_solvers.options import SolverOptions
 TABLEAU_ENTRIES = 25_000_000  # 200 MB
 # Perturbed bounds cost a clean-up after each solve. The dual simplex takes over from a stall.
 PRIMAL = {"simplex_strategy": 4, "primal_simplex_bound_perturbation_multiplier": 0.0}
+# For a short run from a given basis: exact edge weights cost a solve for each row.
+ALTERED = {"simplex_dual_edge_weight_strategy": 1, "simplex_scale_strategy": 0}
 WIDE = 3  # columns to a row, past which the dual simplex is the faster after a change of costs
 
 # Threads that probe at one optimum share what is known of it, for as long as it lives.
@@ -59,6 +62,24 @@ class HighsLP(Engine):
         form = self.session.form
         x = np.clip(self.session.columns(), form.lower, form.upper) + 0.0
         return Optimum(costs.copy(), x, self.form.exposure_at(x), self.session.basis(x))
+
+    def solve_altered(self, form: StandardForm, costs: Floats, start: Optimum) -> Floats | None:
+        """The columns of a form with other numbers in its rows, from the basis of ``start``.
+
+        Rows that are mere bounds must stay as they are. None if no optimum is found.
+        """
+        tidy, n = presolve(self.form), form.n_columns
+        if tidy is None or not tidy.rows.nnz:
+            return None
+        place = np.r_[np.arange(n), n + tidy.kept]
+        basic, at_upper = np.ones(n + form.n_rows, bool), np.zeros(n + form.n_rows, bool)
+        basic[np.delete(place, start.state.basic)], at_upper[place] = False, start.state.at_upper
+        session = Session(replace(form, lower=tidy.lower, upper=tidy.upper), self.options)
+        session.reset(Basis(np.flatnonzero(basic), at_upper))
+        session.set_costs(form.column_costs(costs))
+        if session.attempt(**ALTERED) != Status.kOptimal:
+            return None
+        return np.clip(session.columns(), tidy.lower, tidy.upper)
 
     def _run(self, costs: Floats) -> None:
         session, column_costs = self.session, self.form.column_costs(costs)

@@ -1,0 +1,162 @@
+"""Constraints that are built from the samples, and so change with the samples' weights.
+
+They are a limit on an average of per-sample terms, such as CVaR, on every sample, or on the mean or
+the variance of the samples' data.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from debias_solvers.adapters.loss.echoes import Table, definitions
+from debias_solvers.adapters.loss.model import LossModel
+from debias_solvers.adapters.loss.structure import (
+    SHARED,
+    Owners,
+    cone_of_row,
+    coupled,
+    find_owners,
+    pooled_rows,
+)
+from debias_solvers.arrays import Bools, Floats, Ints, Sparse
+from debias_solvers.errors import ModelError
+from debias_solvers.form import StandardForm
+
+TIGHT = 1e-6  # a slack below this share of its terms
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """Attributes:
+    owners: Those of the loss, and of the limits' own per-sample columns, rows and cones.
+    pooled: The rows that add up every sample's own columns.
+    means: Each table, with the rows that hold a multiple of its mean.
+    variances: Each table, with the rows of a cone that hold a root of its covariance.
+    single: The rows that hold one sample's data.
+    untraced: Such rows that could not be given to a sample.
+    exact: The rows that hold a mean, and of which it is unclear what else the samples set.
+    """
+
+    model: LossModel
+    owners: Owners
+    pooled: Ints
+    means: tuple[tuple[Table, Ints], ...]
+    variances: tuple[tuple[Table, Ints], ...]
+    single: Ints
+    untraced: Ints
+    exact: Ints
+
+    def __bool__(self) -> bool:
+        return bool(len(self.pooled) or len(self.single) or self.means or self.variances)
+
+    @property
+    def weights(self) -> Floats:
+        return self.model.counts / int(self.model.counts.sum())
+
+    def may_bind(self, x: Floats) -> bool:
+        rows = np.concatenate([self.single, *(rows for _, rows in self.means)])
+        return bool(len(self.pooled) or self.variances or tight(self.model.form, rows, x).any())
+
+    def applied(self, form: StandardForm, weights: Floats) -> StandardForm:
+        """``form`` at these weights. It begins with the model's own columns, rows and cones."""
+        own, before = self.model.form, self.weights
+        growth = np.r_[weights / before - 1, 0][self.owners.column]
+        place = sp.eye_array(own.n_rows, format="csc")
+        change = place[:, self.pooled] @ own.rows[self.pooled] @ sp.diags_array(growth)
+        for table, rows in self.means:
+            factors = sp.csr_array(table.multiples(own.rows[rows])[:, None])
+            change += place[:, rows] @ factors @ sp.csr_array([(weights - before) @ table.data])
+        left_out = np.flatnonzero(np.r_[weights == 0, False][self.owners.row])
+        lower, upper, cones = form.row_lower.copy(), form.row_upper.copy(), form.cones
+        lower[left_out], upper[left_out] = -np.inf, np.inf
+        for table, rows in self.variances:
+            assert cones is not None and own.cones is not None
+            block = own.cones.matrix[rows]
+            moved = sp.eye_array(len(cones.offset), format="csc")[:, rows] @ (
+                block @ table.stretch(weights)
+            )
+            cones = replace(cones, matrix=_plus(cones.matrix, moved))
+        return replace(
+            form, rows=_plus(form.rows, change), row_lower=lower, row_upper=upper, cones=cones
+        )
+
+
+def find_limits(model: LossModel, owners: Owners, tables: list[Table]) -> Limits:
+    form = model.form
+    links = form.rows if form.cones is None else sp.vstack([form.rows, form.cones.matrix], "csr")
+    link = np.r_[np.arange(form.n_rows), form.n_rows + cone_of_row(form)]
+    seeds = np.r_[owners.row, owners.cone]
+    shared = np.flatnonzero((seeds[link] == SHARED) & (np.diff(links.indptr) > 1))
+    single, untraced, exact = (np.zeros(0, dtype=int) for _ in range(3))
+    means, variances = [], []
+    for table in tables:
+        for cone in np.unique(link[shared]) if form.cones else ():
+            rows = np.flatnonzero(link == cone)
+            if cone >= form.n_rows and table.is_root(links[rows]):
+                variances.append((table, rows - form.n_rows))
+                shared = shared[link[shared] != cone]
+        found, samples = table.samples_in(links[shared])
+        single = np.r_[single, link[shared[found]]]
+        if samples is None or len(np.unique(link[shared[found]])) < len(found):
+            untraced = np.r_[untraced, link[shared[found]]]
+        else:
+            seeds[link[shared[found]]] = samples
+        shared = np.delete(shared, found)
+        rows = shared[table.is_mean(links[shared]) & (shared < form.n_rows)]
+        shared = np.setdiff1d(shared, rows)
+        unclear = _priced_through(model, owners, rows) | table.has_offsets
+        exact = np.r_[exact, rows[unclear]]
+        if not unclear.all():
+            means.append((table, rows[~unclear]))
+
+    for row in (pooled := pooled_rows(form, owners))[_priced_through(model, owners, pooled)]:
+        raise coupled(form, row)
+    traced = np.setdiff1d(single, untraced)
+    if len(traced):
+        untraced = single
+        with suppress(ModelError):
+            wider = find_owners(model, seeds)
+            if not _priced_through(model, wider, pooled_rows(form, wider)).any():
+                owners, untraced = wider, np.setdiff1d(single, traced)
+    if len(single) or len(exact):
+        defining, prices = definitions(model)
+        idle = np.r_[defining[prices == 0], link[form.n_rows :]]
+        single, untraced = np.setdiff1d(single, idle), np.setdiff1d(untraced, idle)
+        exact = np.setdiff1d(exact, defining)
+    pooled = pooled_rows(form, owners)
+    return Limits(model, owners, pooled, tuple(means), tuple(variances), single, untraced, exact)
+
+
+def tight(form: StandardForm, rows: Ints, x: Floats) -> Bools:
+    matrix = form.rows[rows]
+    slack = np.minimum(matrix @ x - form.row_lower[rows], form.row_upper[rows] - matrix @ x)
+    found: Bools = slack <= TIGHT * (abs(matrix) @ abs(x))
+    return found
+
+
+def _plus(matrix: Sparse, change: Sparse) -> Sparse:
+    change = sp.csr_array(change)
+    change.resize(matrix.shape)
+    return sp.csr_array(matrix + change)
+
+
+def _priced_through(model: LossModel, owners: Owners, rows: Ints) -> Bools:
+    """Whether each row leads to a cost, through columns that no sample uses.
+
+    Its average is then a term of the objective, and no mere limit.
+    """
+    if not len(rows):
+        return np.zeros(0, dtype=bool)
+    form, outside = model.form, model.certain + model.penalty
+    used = np.zeros(form.n_columns, dtype=bool)
+    for matrix in (form.rows[owners.row != SHARED], model.costs.linear, model.costs.factor):
+        used[matrix.indices] = True
+    edges = abs(form.rows[:, ~used])
+    part = connected_components(sp.block_array([[None, edges], [edges.T, None]]))[1]
+    priced = (outside.linear != 0) | (outside.matrix.diagonal() != 0)
+    return np.isin(part[rows], part[form.n_rows :][priced[~used]])
