@@ -12,9 +12,11 @@ import numpy as np
 from debias_opt.influence import likelihood
 from debias_opt.influence.reading import checked
 from debias_opt.settings import require_number
-from debias_solvers.arrays import Floats, Ints
+from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.errors import DataError
 from debias_solvers.numeric import as_numbers, is_pandas
+
+MAX_SHARE = 0.99  # a sample that makes up more of an estimate cannot be subtracted accurately
 
 
 class Estimate(ABC):
@@ -41,13 +43,18 @@ class Estimate(ABC):
     def fit(self, counts: Ints) -> Floats:
         """theta, with each sample observed this many times."""
 
+    def without(self, sample: int) -> Floats:
+        """theta, with one sample left out."""
+        return self.fit(1 * (np.arange(len(self.data)) != sample))
+
     @abstractmethod
     def influence(self, samples: slice) -> Floats:
         """A row for each sample: the derivative of theta as the data move toward it."""
 
-    def influence_on(self, jacobian: Floats) -> Floats:
-        """Each sample's influence on a function of theta with this Jacobian."""
-        return self.influence(slice(None)) @ jacobian.T
+    def influence_on(self, outer: Floats, inner: Sparse) -> Floats:
+        """Each sample's influence on a function of theta whose Jacobian is ``outer @ inner``."""
+        found: Floats = self.influence(slice(None)) @ (outer @ inner.toarray()).T
+        return found
 
     def value(self, theta: Floats, size: int | None) -> Any:
         """What the parameter of this ``size`` receives, or a function where that is None."""
@@ -58,7 +65,11 @@ class Mean(Estimate):
     """The mean of the rows of ``data``."""
 
     def fit(self, counts: Ints) -> Floats:
-        return np.ravel(np.average(self.data, axis=0, weights=counts))
+        mean: Floats = counts @ self.data.reshape(len(counts), -1) / counts.sum()
+        return mean
+
+    def without(self, sample: int) -> Floats:
+        return self.theta - self.influence(slice(sample, sample + 1)).ravel() / (len(self.data) - 1)
 
     def influence(self, samples: slice) -> Floats:
         return self.data[samples].reshape(-1, len(self.theta)) - self.theta
@@ -72,17 +83,40 @@ class Covariance(Estimate):
     def fit(self, counts: Ints) -> Floats:
         return np.ravel(np.cov(self.data.reshape(len(counts), -1).T, fweights=counts))
 
+    @cached_property
+    def theta(self) -> Floats:
+        return np.ravel(self._centred.T @ self._centred) / (len(self.data) - 1)
+
+    def without(self, sample: int) -> Floats:
+        row, n = self._centred[sample], len(self.data)
+        total, own = (n - 1) * self.theta, np.outer(row, row).ravel() * n / (n - 1)
+        if (own > MAX_SHARE * total)[:: len(row) + 1].any():
+            return super().without(sample)
+        return np.ravel((total - own) / (n - 2))
+
     def influence(self, samples: slice) -> Floats:
         rows, n = self._centred[samples], len(self.data)
         products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
         return products * n / (n - 1) - self.theta
 
-    def influence_on(self, jacobian: Floats) -> Floats:
-        """One quadratic form at a time, since the influence itself has a column for each pair."""
-        rows, n = self._centred, len(self.data)
-        squares = jacobian.reshape(-1, rows.shape[1], rows.shape[1])
-        forms = np.column_stack([np.einsum("ij,ij->i", rows @ square, rows) for square in squares])
-        found: Floats = forms * n / (n - 1) - jacobian @ self.theta
+    def influence_on(self, outer: Floats, inner: Sparse) -> Floats:
+        """The influence itself has a column for each pair, so it is not formed.
+
+        A row of ``inner`` is a quadratic form in the centred sample z. Its terms are gathered as
+        ``z[a] * (weights @ z)`` around their commonest index a, which for a risk term is one.
+        """
+        rows, (n, d) = self._centred, self._centred.shape
+        a, b = np.divmod(inner.col.astype(int), d)
+        line = inner.row.astype(int) * d
+        uses = np.bincount(np.r_[line + a, line + b])
+        a, b = np.where(uses[line + a] >= uses[line + b], (a, b), (b, a))
+        groups = np.flatnonzero(np.bincount(line + a))
+        group = np.searchsorted(groups, line + a)
+        weights = np.bincount(group * d + b, inner.data, len(groups) * d).reshape(-1, d)
+        forms = rows @ weights.T
+        forms *= rows if np.array_equal(groups % d, np.arange(d)) else rows[:, groups % d]
+        found: Floats = forms @ (outer[:, groups // d].T * (n / (n - 1)))
+        found -= outer @ (inner @ self.theta).ravel()
         return found
 
     def value(self, theta: Floats, size: int | None) -> Any:
@@ -220,15 +254,28 @@ class Regression(Estimate):
         outcomes = self.data.reshape(len(counts), -1)
         return np.ravel(np.linalg.lstsq(roots * self._design[:-1], roots * outcomes)[0])
 
+    def without(self, sample: int) -> Floats:
+        leverage = self._design[sample] @ self._levers[sample]
+        if leverage > MAX_SHARE:
+            return super().without(sample)
+        step = self.influence(slice(sample, sample + 1))[0] / len(self.data)
+        moved: Floats = self.theta - step / (1 - leverage)
+        return moved
+
     def influence(self, samples: slice) -> Floats:
-        design, n = self._design[:-1], len(self.data)
-        residuals = self.data.reshape(n, -1) - design @ self.theta.reshape(design.shape[1], -1)
-        levers = n * np.linalg.pinv(design).T[samples]
-        return np.reshape(levers[:, :, None] * residuals[samples, None, :], (len(levers), -1))
+        design, levers = self._design[:-1][samples], len(self.data) * self._levers[samples]
+        fitted = design @ self.theta.reshape(design.shape[1], -1)
+        residuals = self.data[samples].reshape(fitted.shape) - fitted
+        return np.reshape(levers[:, :, None] * residuals[:, None, :], (len(levers), -1))
 
     def predict(self, theta: Floats, sample: int) -> Floats:
         prediction: Floats = self._design[sample] @ theta.reshape(self._design.shape[1], -1)
         return prediction
+
+    @cached_property
+    def _levers(self) -> Floats:
+        cutoff = len(self.data) * np.finfo(float).eps  # that of lstsq
+        return np.linalg.pinv(self._design[:-1], rtol=cutoff).T
 
 
 def as_table(data: Any, what: str) -> Floats:

@@ -14,7 +14,7 @@ from debias_opt.influence.fit import ModelDecision, PlainDecision
 from debias_opt.influence.parametric import Parametric
 from debias_opt.influence.reading import checked, is_function, read_score, reader_for
 from debias_opt.results import Decision
-from debias_solvers.arrays import Floats, Ints
+from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
 from debias_solvers.numeric import as_numbers
@@ -22,9 +22,17 @@ from debias_solvers.numeric import as_numbers
 
 @dataclass(frozen=True, eq=False)
 class Solved:
+    """A decision, with what its solver can tell of others. Both functions may answer None.
+
+    Attributes:
+        derivative: Two factors of the Jacobian of x in theta.
+        nearby: The decision for other estimates and a sample, more quickly than by a new solve.
+    """
+
     x: Floats
     engine: str
-    jacobian: Callable[[], Floats | None]  # of x in theta, where the KKT system gives it
+    derivative: Callable[[], tuple[Floats, Sparse] | None] = lambda: None
+    nearby: Callable[[Sequence[Floats], int], Floats | None] = lambda thetas, sample: None
 
 
 class Plan(ABC):
@@ -71,6 +79,10 @@ class Plan(ABC):
     @abstractmethod
     def score(self, x: Floats) -> Any: ...
 
+    def paired(self, decisions: Floats, samples: Ints) -> Floats | None:
+        """Each sample's score at its own row of ``decisions``, where one pass can give them."""
+        return None
+
     @abstractmethod
     def report(self, x: Floats) -> tuple[Any, Decision]: ...
 
@@ -91,7 +103,7 @@ class FunctionPlan(Plan):
         self._shape = self._array([estimate.theta for estimate in self.estimates], -1).shape
 
     def solve(self, thetas: Sequence[Floats], sample: int = -1) -> Solved:
-        return Solved(self._array(thetas, sample).ravel(), "function", lambda: None)
+        return Solved(self._array(thetas, sample).ravel(), "function")
 
     def score(self, x: Floats) -> Any:
         return self._score(x.reshape(self._shape).copy())
@@ -114,27 +126,31 @@ class ModelPlan(Plan):
         source = reader_for(model, "_parameters").Parameters(model, [p for p, _ in pairs], score)
         self._variables = source.variables
         self._sizes = [layout.size for layout in source.layouts]
-        values = self._values([e.theta for e in self.estimates], -1, self._sizes)
+        thetas = [estimate.theta for estimate in self.estimates]
+        values = self._values(thetas, -1, self._sizes)
         self._orders = list(map(_order, self.estimates, values, source.layouts))
-        ends = np.cumsum(self._sizes)[:-1]
-        self._model = Parametric(
-            lambda flat: source.read(np.split(flat, ends)),
-            self._flat(values),
-            [(size, e.symmetric) for size, e in zip(self._sizes, self.estimates, strict=True)],
-        )
+        self._model = Parametric(source, self._flat(thetas), [e.symmetric for e in self.estimates])
         self._binding, self.sense = self._model.reading.binding, self._model.reading.form.sense
         self._score = read_score(model, score, self.samples if self.samples.labels else None)
 
     def solve(self, thetas: Sequence[Floats], sample: int = -1) -> Solved:
-        engine, optimum = self._model.solve(self._flat(self._values(thetas, sample, self._sizes)))
+        engine, optimum = self._model.solve(self._flat(thetas, sample))
 
-        def jacobian() -> Floats | None:
-            found = self._model.jacobian(engine, optimum)
-            starts = np.cumsum([0, *self._sizes])
-            back = [start + np.argsort(o) for start, o in zip(starts, self._orders, strict=False)]
-            return None if found is None else found[:, np.concatenate(back)]
+        def derivative() -> tuple[Floats, Sparse] | None:
+            if (found := self._model.derivative(engine, optimum)) is not None:
+                starts, forces = np.cumsum([0, *self._sizes]), found[1]
+                places = [start + order for start, order in zip(starts, self._orders, strict=False)]
+                forces.col = np.concatenate(places)[forces.col]
+            return found
 
-        return Solved(optimum.x, engine.name, jacobian)
+        def nearby(thetas: Sequence[Floats], sample: int) -> Floats | None:
+            return self._model.nearby(self._flat(thetas, sample), engine, optimum)
+
+        return Solved(optimum.x, engine.name, derivative, nearby)
+
+    def paired(self, decisions: Floats, samples: Ints) -> Floats | None:
+        paired = getattr(self._score, "paired", None)
+        return None if paired is None else paired(self._binding.values(decisions), samples)
 
     def score(self, x: Floats) -> Any:
         return self._score(self._binding.values(x))
@@ -144,7 +160,8 @@ class ModelPlan(Plan):
         found = [values[variable] for variable in self._variables]
         return found[0] if len(found) == 1 else found, ModelDecision(self._binding, x)
 
-    def _flat(self, values: Sequence[Floats]) -> Floats:
+    def _flat(self, thetas: Sequence[Floats], sample: int = -1) -> Floats:
+        values = self._values(thetas, sample, self._sizes)
         return np.concatenate([np.ravel(v)[o] for v, o in zip(values, self._orders, strict=True)])
 
 

@@ -90,7 +90,7 @@ def test_mean_and_covariance_against_numpy(plan):
     slopes = [(cost(i, 1 - 1e-4) - cost(i, 1 + 1e-4)) / 2e-4 for i in range(40)]
     first = oic(procedure, method=FirstOrder())
     assert 40 * first.influence.to_numpy() == pytest.approx(slopes, rel=1e-3, abs=1e-6)
-    assert first.stats.solves == (1 if plan in (cvxpy_plan, pyomo_plan) else 25)
+    assert first.stats.solves == (25 if plan is function_plan else 1)
     assert oic(procedure, method=LOO).value == pytest.approx(
         np.mean([cost(i, 0) for i in range(40)])
     )

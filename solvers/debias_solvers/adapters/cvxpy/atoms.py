@@ -47,7 +47,7 @@ class Atoms:
         self._rules: dict[str, Callable[[Any, Terms], Handed]] = {
             **dict.fromkeys(SELECTIONS, self._select),
             **dict.fromkeys(("Hstack", "Vstack", "Concatenate"), self._stack),
-            **dict.fromkeys(("AddExpression", "Promote", "conj", "real"), self._add),
+            **dict.fromkeys(("AddExpression", "Promote", "conj", "real", "psd_wrap"), self._add),
             "imag": lambda node, terms: [],  # complex leaves are refused
             "NegExpression": self._negate,
             "Sum": self._sum,

@@ -30,29 +30,34 @@ class CvxpyBinding:
         compiled: Compiled | None,
         rows: Rows,
     ) -> None:
-        self._variables = variables
-        self._columns = columns
+        self.variables = variables
+        self.columns = columns
         self._spans, self._others = constraints.spans, set(constraints.others)
         self._compiled = compiled
-        self._rows = rows
+        self._rows, self.bounds = rows, (rows.lower, rows.upper)
         self._last_duals: tuple[Floats | None, Floats, dict[int, Any]] = None, np.zeros(0), {}
 
     def values(self, x: Floats) -> Mapping[Any, Any]:
+        """``x`` may have a row for each of several decisions, and then each value has too."""
         # CVXPY rejects a value that breaks a declared sign, even by a solver's tolerance.
-        entries = np.append(np.clip(x, self._rows.lower, self._rows.upper), 0.0)[self._columns]
-        parts = np.split(entries, np.cumsum([variable.size for variable in self._variables]))
-        arrays = {v: p.reshape(v.shape) for v, p in zip(self._variables, parts, strict=False)}
+        entries = np.clip(x, *self.bounds)
+        if not np.array_equal(self.columns, np.arange(x.shape[-1])):
+            entries = np.append(entries, np.zeros((*x.shape[:-1], 1)), axis=-1)[..., self.columns]
+        arrays, start = {}, 0
+        for variable in self.variables:
+            part = entries[..., start : (start := start + variable.size)]
+            arrays[variable] = part.reshape(x.shape[:-1] + variable.shape)
         return Values(arrays, cp.Variable, "Index with a whole Variable.")
 
     def load(self, x: Floats) -> None:
         values = self.values(x)
-        before = [variable._value for variable in self._variables]  # a sparse one's value warns
+        before = [variable._value for variable in self.variables]  # a sparse one's value warns
         try:
             for variable, value in values.items():
                 diagonal = variable.attributes["diag"]
                 variable.save_value(sp.diags_array(value.diagonal()) if diagonal else value)
         except BaseException:
-            for variable, value in zip(self._variables, before, strict=True):
+            for variable, value in zip(self.variables, before, strict=True):
                 variable._value = value
             raise
 

@@ -78,6 +78,12 @@ class Columns:
             matrix = matrix @ self._substitution
         return self._renumbered(matrix, 0)
 
+    def costs_from_slots(self, costs: Floats) -> Floats:
+        """The same for one dense row."""
+        found = np.empty(len(self))
+        found[self._position] = costs if self._substitution is None else costs @ self._substitution
+        return found
+
     def from_compiled(self, matrix: Sparse) -> Sparse:
         return self._renumbered(sp.csr_array(matrix), self._n_own)
 

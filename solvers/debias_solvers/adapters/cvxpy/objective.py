@@ -13,13 +13,16 @@ from typing import Any, Literal
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.quad_form import QuadForm
 
 from debias_solvers.adapters.cvxpy.atoms import Atoms
 from debias_solvers.adapters.cvxpy.knowns import Holds, Knowns, check_leaves
 from debias_solvers.adapters.cvxpy.refusals import not_dcp, not_finite, not_linear, wrong_curvature
 from debias_solvers.adapters.cvxpy.terms import Terms, check_size
 from debias_solvers.adapters.cvxpy.tracer import Slots, Tracer
+from debias_solvers.adapters.matrices import to_csr
 from debias_solvers.arrays import Floats, Sparse
 
 
@@ -39,6 +42,8 @@ class Objective:
     Attributes:
         costs: The slots of those Parameters.
         nonlinear: The convex terms that no uncertain cost touches, to be minimised.
+        hessians: In their place, pairs of a Variable and the Hessian of a quadratic form in it.
+            These are the usual risk and ridge terms, which need no compiler.
     """
 
     def __init__(
@@ -47,7 +52,8 @@ class Objective:
         self.sense: Literal[1, -1] = -1 if isinstance(objective, cp.Maximize) else 1
         self.costs = Slots(parameters)
         self.nonlinear: list[Any] = []
-        self._knowns, self._atoms = knowns, atoms
+        self.hessians: list[tuple[Any, Sparse]] = []
+        self._knowns, self._atoms, self._slots = knowns, atoms, slots
         self._n_products = 0
         self._head = Tracer(knowns, atoms, slots, self._stop_in_head)
         self._cost = Tracer(knowns, atoms, self.costs, self._stop_in_cost)
@@ -55,17 +61,21 @@ class Objective:
         self._head.trace(objective.expr, Terms.each(1))
 
     def linear(self) -> Linear:
-        head, constant = self._head.result(1)
-        jacobian, a0 = self._cost.result(self._n_products)
-        decisions, b0 = self._decision.result(self._n_products)
-        check_size(int(np.diff(jacobian.indptr).astype(int) @ np.diff(decisions.indptr)))
-        by_cost = jacobian.T.tocsr()
-        found = Linear(
-            loading=(by_cost @ decisions).sorted_indices(),
-            offset=by_cost @ b0,
-            certain=head.toarray()[0] + a0 @ decisions,
-            constant=float(constant[0] + a0 @ b0),
-        )
+        _, slot, weight = self._head.terms()
+        certain = np.bincount(slot, weight, self._slots.size).astype(float, copy=False)
+        constant, size = float(self._head.offsets(1)[0]), self.costs.size
+        if self._n_products:
+            jacobian, a0 = self._cost.result(self._n_products)
+            decisions, b0 = self._decision.result(self._n_products)
+            check_size(int(np.diff(jacobian.indptr).astype(int) @ np.diff(decisions.indptr)))
+            by_cost = jacobian.T.tocsr()
+            loading = by_cost @ decisions
+            loading.sort_indices()
+            if a0.any():
+                certain, constant = certain + a0 @ decisions, constant + float(a0 @ b0)
+            found = Linear(loading, by_cost @ b0, certain, constant)
+        else:
+            found = Linear(sp.csr_array((size, len(certain))), np.zeros(size), certain, constant)
         numbers = found.loading.data, found.offset, found.certain, found.constant
         if not all(np.isfinite(part).all() for part in numbers):
             raise not_finite("the objective")
@@ -106,11 +116,33 @@ class Objective:
         _check(node)
         if not np.isfinite(weights).all():
             raise not_finite("the objective")
-        if weights.any():
-            term = cp.sum(cp.multiply(self.sense * weights.reshape(node.shape), node))
-            if not term.is_convex():
+        if not weights.any():
+            return
+        weights = self.sense * weights
+        if (matrix := self._matrix_of(node)) is not None:
+            if not (node.is_convex() if weights[0] > 0 else node.is_concave()):
                 raise wrong_curvature(node)
-            self.nonlinear.append(term)
+            hessian = to_csr(weights[0] * (matrix + matrix.T))
+            if not np.isfinite(hessian.data).all():
+                raise not_finite("the objective")
+            self.hessians.append((node.args[0], hessian))
+            return
+        term = cp.sum(cp.multiply(weights.reshape(node.shape), node))
+        if not term.is_convex():
+            raise wrong_curvature(node)
+        self.nonlinear.append(term)
+
+    def _matrix_of(self, node: Any) -> Any:
+        """P, where the node is ``x'Px`` for a Variable x, and else None."""
+        if not isinstance(node, QuadForm | cp.quad_over_lin) or node.size != 1:
+            return None
+        x, other = node.args
+        if not isinstance(x, cp.Variable) or self._knowns.holds(other):
+            return None
+        value = self._knowns.value(other)
+        if isinstance(node, QuadForm):
+            return value
+        return sp.eye_array(x.size, format="csr") / value.item() if value > 0 else None
 
 
 def _check(node: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -30,12 +31,15 @@ from debias_solvers.form import StandardForm
 from debias_solvers.layout import Layout
 
 
-def read(problem: Any, uncertain: Any = None) -> Reading:
-    """Read ``problem`` as it is now, and leave it as it was."""
+def read(problem: Any, uncertain: Any = None, as_rows: Sequence[Any] = ()) -> Reading:
+    """Read ``problem`` as it is now, and leave it as it was.
+
+    The constraints ``as_rows`` stay rows even where they only bound a column.
+    """
     try:
         # NaN and infinity are refused later, by name, and CVXPY's advice would be about our copy.
         with LOCK, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return _read(problem, uncertain)
+            return _read(problem, uncertain, as_rows)
     except RecursionError:
         raise ModelError(
             "An expression is nested too deeply for CVXPY. Give its intermediate results "
@@ -43,7 +47,7 @@ def read(problem: Any, uncertain: Any = None) -> Reading:
         ) from None
 
 
-def _read(problem: Any, uncertain: Any) -> Reading:
+def _read(problem: Any, uncertain: Any, as_rows: Sequence[Any]) -> Reading:
     leaves = Leaves([problem.objective.expr])
     variables = list(leaves.variables | Leaves(problem.constraints).variables)
     things = choose(leaves, variables, uncertain)
@@ -62,16 +66,14 @@ def _read(problem: Any, uncertain: Any) -> Reading:
     exposure = Exposure(things, objective, slots, leaves)
     leading = sole_columns(exposure.matrix)
     columns = Columns(slots, knowns, objective.nonlinear, constraints.others, leading)
-    rows = Rows(constraints, columns)
+    rows = Rows(constraints, columns, as_rows)
 
     sense, compiled = objective.sense, columns.compiled
-    linear = sense * columns.from_slots(sp.csr_array(exposure.certain[None])).toarray()[0] + 0.0
+    linear = sense * columns.costs_from_slots(exposure.certain) + 0.0
     constant = sense * float(exposure.constant + exposure.certain @ columns.offset)
-    quadratic = None
     if compiled is not None:
         linear += columns.from_compiled(compiled.linear[None]).toarray()[0]
         constant += compiled.constant
-        quadratic = _curvature(compiled.quadratic, columns)
     layouts = [Layout(variable.name(), variable.shape) for variable in variables]
     layouts.append(Layout("auxiliary", (len(columns),)))
     form = StandardForm(
@@ -85,7 +87,7 @@ def _read(problem: Any, uncertain: Any) -> Reading:
         upper=rows.upper,
         integer=columns.integer,
         constant=constant,
-        quadratic=quadratic,
+        quadratic=_curvature(objective, slots, columns),
         cones=rows.cones,
         sense=sense,
         column_names=Names(layouts, first_places(columns.of_entry, len(columns))),
@@ -96,9 +98,16 @@ def _read(problem: Any, uncertain: Any) -> Reading:
     return Reading(form, exposure.blocks, binding)
 
 
-def _curvature(quadratic: Sparse | None, columns: Columns) -> Sparse | None:
-    if quadratic is None:
-        return None
-    placed = columns.from_compiled(columns.from_compiled(quadratic).T)
-    symmetric = ((placed + placed.T) / 2).tocsc()
-    return symmetric if symmetric.nnz else None
+def _curvature(objective: Objective, slots: Slots, columns: Columns) -> Sparse | None:
+    parts = []
+    for variable, hessian in objective.hessians:
+        # A Variable's entry is one column, or a structural zero.
+        column = columns.of_entry[slots.span(variable)]
+        first, second = column.repeat(np.diff(hessian.indptr)), column[hessian.indices]
+        kept = (first >= 0) & (second >= 0)
+        places = first[kept].astype(np.int32), second[kept].astype(np.int32)
+        parts.append(sp.csc_array((hessian.data[kept], places), shape=(len(columns),) * 2))
+    if columns.compiled is not None and columns.compiled.quadratic is not None:
+        placed = columns.from_compiled(columns.from_compiled(columns.compiled.quadratic).T)
+        parts.append(((placed + placed.T) / 2).tocsc())
+    return sum(parts[1:], parts[0]) if any(part.nnz for part in parts) else None

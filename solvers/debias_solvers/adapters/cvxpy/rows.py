@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -16,7 +19,7 @@ from debias_solvers.layout import Layout
 class Rows:
     """The user's rows, then the compiler's. An inequality on one column becomes a bound."""
 
-    def __init__(self, constraints: Constraints, columns: Columns) -> None:
+    def __init__(self, constraints: Constraints, columns: Columns, as_rows: Sequence[Any]) -> None:
         traced, rhs, equal = constraints.rows()
         matrix, compiled = columns.from_slots(traced), columns.compiled
         self.n_written = len(rhs)
@@ -31,6 +34,8 @@ class Rows:
                 self.cones = Cones(theirs[conic], compiled.rhs[conic], compiled.cones)
 
         is_bound = (np.diff(matrix.indptr) == 1) & ~equal
+        for constraint in as_rows:
+            is_bound[constraints.spans.get(constraint, slice(0))] = False
         self._n_all = len(rhs)
         self._kept = np.flatnonzero(~is_bound)
         self.matrix = matrix[self._kept] if is_bound.any() else matrix

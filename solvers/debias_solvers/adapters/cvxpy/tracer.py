@@ -88,6 +88,15 @@ class Tracer:
         self._offset_rows.append(rows)
         self._offsets.append(offsets)
 
+    def terms(self) -> Terms:
+        """All that was kept, with the slots as its entries."""
+        rows, columns = np.concatenate(self._rows), np.concatenate(self._columns)
+        return Terms(rows, columns, np.concatenate(self._weights))
+
+    def offsets(self, n_rows: int) -> Floats:
+        rows, offsets = np.concatenate(self._offset_rows), np.concatenate(self._offsets)
+        return np.bincount(rows, offsets, n_rows).astype(float, copy=False)
+
     def result(self, n_rows: int) -> tuple[Sparse, Floats]:
         """To be called once all tracers that share the slots have finished."""
         weights = np.concatenate(self._weights)
@@ -95,5 +104,4 @@ class Tracer:
         places = np.concatenate(self._rows, dtype=index), np.concatenate(self._columns, dtype=index)
         matrix = sp.csr_array((weights, places), shape=(n_rows, self._slots.size))
         matrix.eliminate_zeros()
-        rows, offsets = np.concatenate(self._offset_rows), np.concatenate(self._offsets)
-        return matrix, np.bincount(rows, offsets, n_rows).astype(float, copy=False)
+        return matrix, self.offsets(n_rows)

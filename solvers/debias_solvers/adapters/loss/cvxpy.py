@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,12 +11,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_solvers.adapters.cvxpy.columns import sole_columns
-from debias_solvers.adapters.cvxpy.refusals import not_dcp, show
+from debias_solvers.adapters.cvxpy.refusals import not_dcp
 from debias_solvers.adapters.cvxpy.snapshot import Snapshot
 from debias_solvers.adapters.cvxpy.watch import Watched
 from debias_solvers.adapters.loss import cvxpy_terms as terms
 from debias_solvers.adapters.loss.curves import Curves, Layer, scaled_columns
 from debias_solvers.adapters.loss.cvxpy_objective import Objective, as_vector
+from debias_solvers.adapters.loss.cvxpy_score import Score
 from debias_solvers.adapters.loss.model import (
     Costs,
     LossModel,
@@ -103,21 +104,8 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
     )
 
 
-def read_score(
-    problem: Any, score: Any, samples: Layout | None
-) -> Callable[[Mapping[Any, Any]], Any]:
-    """A function from the variables' values to the entries of a scoring expression."""
-    vector, snapshot = as_vector(score, "score"), Snapshot()
-    known = {variable.id for variable in problem.variables()}
-    for variable in vector.variables():
-        if variable.id not in known:
-            raise ModelError(
-                f"score holds {show(variable)}, which is not a Variable of this problem. Write it "
-                "with the problem's own variables."
-            )
-    frozen = snapshot.copy(vector)
-    ids = [(variable, variable.id) for variable in vector.variables()]
-    return lambda values: terms.evaluate(frozen, {key: values[v] for v, key in ids})
+def read_score(problem: Any, score: Any, samples: Layout | None) -> Score:
+    return Score(problem, score)
 
 
 class _Pieces:

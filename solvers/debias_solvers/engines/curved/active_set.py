@@ -49,7 +49,7 @@ class ActiveSet:
     """
 
     def __init__(self, saddle: Saddle, lower: Floats, upper: Floats) -> None:
-        self._saddle = saddle
+        self.saddle = saddle
         n, scale = saddle.n_columns, saddle.scale
         self._bounds = lower[:n], upper[:n]
         self._unit = np.r_[scale[:n], 1 / scale[n:]]
@@ -65,16 +65,16 @@ class ActiveSet:
     def editable(self) -> ActiveSet:
         """A copy of a dense program, for the two methods below."""
         twin = copy.copy(self)
-        twin._saddle = copy.copy(self._saddle)
-        twin._saddle.matrix = self._saddle.matrix.copy()
+        twin.saddle = copy.copy(self.saddle)
+        twin.saddle.matrix = self.saddle.matrix.copy()
         twin._unit, twin._upper = self._unit.copy(), self._upper.copy()
         return twin
 
     def set_hessian(self, scaled: Floats) -> None:
-        self._saddle.matrix[: len(scaled), : len(scaled)] = scaled
+        self.saddle.matrix[: len(scaled), : len(scaled)] = scaled
 
     def set_last_rows(self, rows: Floats, upper: Floats) -> None:
-        (m, n), matrix = rows.shape, self._saddle.matrix
+        (m, n), matrix = rows.shape, self.saddle.matrix
         rows = rows * self._unit[:n]
         sizes = np.abs(rows).max(axis=1)
         self._unit[-m:] = sizes = np.where(sizes > 0, sizes, 1.0)
@@ -99,7 +99,7 @@ class ActiveSet:
     def _primal_dual(
         self, linear: Floats, origin: Floats, side: Floats, trial: Trial
     ) -> Trial | None:
-        allowed = DENSE_PATIENCE if self._saddle.dense else SPARSE_PATIENCE
+        allowed = DENSE_PATIENCE if self.saddle.dense else SPARSE_PATIENCE
         fewest, patience = np.inf, allowed
         while not trial.optimal:
             faults = trial.faults
@@ -117,11 +117,11 @@ class ActiveSet:
     def _primal(self, linear: Floats, origin: Floats, side: Floats, trial: Trial) -> Trial | None:
         """Go toward each trial as far as stays feasible. Overwrites ``origin`` and ``side``."""
         is_row = self._is_row
-        values = np.where(is_row, self._saddle.matrix @ origin, origin)
+        values = np.where(is_row, self.saddle.matrix @ origin, origin)
         outside = np.abs(values - np.clip(values, self._lower, self._upper))
         if outside.max() > 1e-6 * np.abs(values).max():
             return None
-        rounds = DENSE_ROUNDS if self._saddle.dense else SPARSE_ROUNDS
+        rounds = DENSE_ROUNDS if self.saddle.dense else SPARSE_ROUNDS
         for _ in range(rounds if 2 * trial.faults < rounds else 0):
             move, blocked = trial.values - values, trial.violated.nonzero()[0]
             if len(blocked):
@@ -143,13 +143,13 @@ class ActiveSet:
 
     def _try(self, linear: Floats, origin: Floats, side: Floats) -> Trial:
         """Solve from ``origin``, so that what the guess leaves undetermined stays near it."""
-        lower, upper, is_row, matrix = self._lower, self._upper, self._is_row, self._saddle.matrix
+        lower, upper, is_row, matrix = self._lower, self._upper, self._is_row, self.saddle.matrix
         held = side != 0
         unknown = held == is_row
         kept, signed = unknown.nonzero()[0], side * ~self._equal
         bound = np.where(side > 0, lower, np.where(held, upper, 0.0))
         point = np.where(unknown, origin, bound)  # the columns, then minus the rows' duals
-        inverse, target = self._saddle.factorise(kept), bound[kept]
+        inverse, target = self.saddle.factorise(kept), bound[kept]
         residual = target - (matrix @ point + linear)[kept]
         for _ in range(REFINEMENTS):
             point[kept] += inverse(residual)

@@ -19,6 +19,7 @@ from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
 MISSES, RETRY = 2, 16  # after so many warm starts fail in a row, only one in RETRY is tried
+FLAT = 1e-6  # an eigenvalue of an equilibrated Hessian that may as well be zero
 
 
 def _feasible(form: StandardForm) -> Presolved:
@@ -130,3 +131,22 @@ class Quadratic(Conic):
     @classmethod
     def detect(cls, form: StandardForm, options: SolverOptions) -> Self | None:
         return super().detect(form, options) if form.cones is None else None
+
+    def with_hessian(self, hessian: Floats, costs: Floats, start: Optimum) -> Floats | None:
+        """The columns' optimum under another dense Hessian, found from ``start``.
+
+        None unless the Hessian is positive definite, so that the answer owes nothing to the start.
+        """
+        warm = _warm_method(self.form)
+        if not (isinstance(warm, ActiveSet) and warm.saddle.dense):
+            return None
+        scale = warm.saddle.scale[: len(hessian)]
+        scaled = hessian * np.outer(scale, scale)
+        try:
+            np.linalg.cholesky(scaled - FLAT * np.eye(len(scale)))
+        except np.linalg.LinAlgError:
+            return None
+        warm = warm.editable()
+        warm.set_hessian(scaled)
+        point = warm.solve(self.form.column_costs(costs), start.state)
+        return None if point is None else point.x

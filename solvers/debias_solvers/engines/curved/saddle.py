@@ -8,6 +8,7 @@ iterative refinement then removes the shift wherever the system has a solution.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import qdldl
@@ -18,6 +19,7 @@ from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.engines.scaling import typical
 
 Inverse = Callable[[Floats], Floats]
+Entries = tuple[Ints, Ints, Floats]  # rows, columns and values
 
 DENSE_SIZE = 600
 DENSE_SHARE = 0.1
@@ -38,14 +40,33 @@ def is_dense(size: int, entries: int) -> bool:
     return size <= DENSE_SIZE or entries > DENSE_SHARE * size**2
 
 
-def _first_units(curvature: Floats, rows: Sparse) -> tuple[Floats, Floats]:
+def _entries(matrix: Sparse | Floats | None) -> Entries:
+    """SciPy's own operations would take far longer than a small system's factorisation."""
+    if matrix is None:
+        return np.arange(0), np.arange(0), np.zeros(0)
+    if isinstance(matrix, np.ndarray):
+        row, column = np.nonzero(matrix)
+        return row, column, matrix[row, column]
+    matrix = matrix if matrix.format == "csc" else matrix.tocsr()
+    line = np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
+    across = matrix.indices.astype(int)
+    return (across, line, matrix.data) if matrix.format == "csc" else (line, across, matrix.data)
+
+
+def _largest(line: Ints, sizes: Floats, count: int, empty: float = 1.0) -> Floats:
+    found = np.zeros(count)
+    np.maximum.at(found, line, sizes)
+    return np.where(found > 0, found, empty)
+
+
+def _first_units(curvature: Floats, rows: Entries, n_rows: int) -> tuple[Floats, Floats]:
     """Curved columns set the units of their rows, and those the units of the flat columns."""
+    row, column, entries = rows[0], rows[1], np.abs(rows[2])
     unit = 1 / np.sqrt(typical(curvature))
-    columns = unit * (curvature > 0)
-    sizes = row_sizes(rows @ sp.diags_array(columns), np.inf)
-    flat = row_sizes(sp.csr_array(rows.T @ sp.diags_array(1 / sizes)), 1 / unit)
+    sizes = _largest(row, entries * (unit * (curvature > 0))[column], n_rows, np.inf)
+    flat = _largest(column, entries / sizes[row], len(curvature), 1 / unit)
     columns = np.where(curvature > 0, unit, 1 / flat)
-    return columns, 1 / row_sizes(rows @ sp.diags_array(columns))
+    return columns, 1 / _largest(row, entries * columns[column], n_rows)
 
 
 class Saddle:
@@ -56,28 +77,33 @@ class Saddle:
     """
 
     def __init__(
-        self, hessian: Sparse | None, rows: Sparse, roots: Sparse | None = None, dense: bool = False
+        self,
+        hessian: Sparse | Floats | None,
+        rows: Sparse | Floats,
+        roots: Sparse | None = None,
+        dense: bool = False,
     ) -> None:
-        n = self.n_columns = rows.shape[1]
-        hessian = sp.csr_array((n, n) if hessian is None else hessian)
-        roots = sp.csr_array((0, n) if roots is None else roots)
-        curvature = hessian.diagonal() + roots.power(2).sum(axis=0)
-        soft = np.ones(roots.shape[0])
-        blocks = [
-            [hessian, rows.T, roots.T],
-            [rows, None, None],
-            [roots, None, -sp.diags_array(soft)],
-        ]
-        matrix = sp.csr_array(sp.block_array(blocks))
-        entries, counts = matrix.data, np.diff(matrix.indptr)
-        self.scale = np.concatenate([*_first_units(curvature, rows), soft])
+        m, n = rows.shape
+        self.n_columns, size = n, n + m + (0 if roots is None else roots.shape[0])
+        (i, j, h), a, r = _entries(hessian), _entries(rows), _entries(roots)
+        curvature: Any = np.bincount(i, h * (i == j), n) + np.bincount(r[1], r[2] ** 2, n)
+        soft = np.arange(n + m, size)
+        ones, below = np.ones(len(soft)), (n + a[0], n + m + r[0])
+        row = np.concatenate([i, *below, a[1], r[1], soft])
+        column = np.concatenate([j, a[1], r[1], *below, soft])
+        entries = np.concatenate([h, a[2], r[2], a[2], r[2], -ones])
+        self.scale = np.concatenate([*_first_units(curvature, a, m), ones])
         for passes_left in range(3, -1, -1):  # Ruiz's equilibration
             self.scale = np.exp2(np.round(np.log2(self.scale)))
-            matrix.data = entries * np.repeat(self.scale, counts) * self.scale[matrix.indices]
+            scaled = entries * self.scale[row] * self.scale[column]
             if passes_left:
-                self.scale /= np.sqrt(row_sizes(matrix))
-        self.dense = dense or is_dense(len(self.scale), matrix.nnz)
-        self.matrix = matrix.toarray() if self.dense else matrix
+                self.scale /= np.sqrt(_largest(row, np.abs(scaled), size))
+        self.dense = dense or is_dense(size, len(entries))
+        self.matrix: Any = (
+            np.bincount(row * size + column, scaled, size**2).reshape(size, size).astype(float)
+            if self.dense
+            else sp.csr_array((scaled, (row, column)), shape=(size, size))
+        )
 
     def factorise(self, kept: Ints) -> Inverse:
         """The inverse of the shifted submatrix on ``kept``, for a vector or for columns."""
