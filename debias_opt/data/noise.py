@@ -63,6 +63,7 @@ class Noise(ABC):
         correlated: Whether different costs' errors may be correlated.
         resampled: Whether the copies are splits of real observations.
         own_variances: Whether each cost's variance is estimated from its own observations.
+        uneven: Whether those variances differ so much that a few costs hold most of the noise.
     """
 
     evidence: Evidence
@@ -73,6 +74,7 @@ class Noise(ABC):
     correlated: bool = False
     resampled: bool = False
     own_variances: bool = False
+    uneven: bool = False
 
     def pairwise(self) -> Floats:
         """For each cost, the share of a product of two splits that distinct observations make."""
@@ -92,6 +94,10 @@ class Noise(ABC):
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
         """A vector whose squared length is the variance of ``Z @ exposure`` at true ``costs``."""
         return np.sqrt(self.evidence.variance) * exposure
+
+    def shared(self, exposure: Floats) -> Floats:
+        """Each joint observation's part in the error of ``Z @ exposure``."""
+        return np.zeros(0)
 
     def most_observations(self) -> int:
         raise DataError(

@@ -19,6 +19,10 @@ from debias_opt.data.variances import Moderator, student
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.errors import DataError
 
+# Mean over median variance, from which simulations show shrinkage chosen by mistake. That starts
+# sooner with joint observations, where one shock moves the largest costs together.
+_UNEVEN = {False: 7.0, True: 4.0}
+
 
 class SplitNoise(Noise):
     resampled = True
@@ -154,6 +158,7 @@ class SampleNoise(SplitNoise):
         self.residuals = samples.values - (self._total(samples.values) / self.sizes)[self.cost]
         squares = self._total(self.residuals**2)
         self.moderators = [Moderator(self.residuals, self.starts, self.sizes, b) for b in blocks]
+        self.uneven = max(m.unevenness for m in self.moderators) > _UNEVEN[self.correlated]
         self.evidence = Evidence(estimate, self._variance(squares, self.sizes))
         own = squares / np.maximum(self.sizes - 1, 1) / self.sizes
         self.stderr = np.sqrt(np.where(self.unscored, self.evidence.variance, own))
@@ -233,9 +238,12 @@ class SampleNoise(SplitNoise):
             return separate
         # Rows give the variance of the exposure's total directly, on few degrees of freedom.
         # A share of the separate variances counts as further rows.
+        trust = np.where(self.joint[self.starts], 1 / self.n_rows, 1.0)
+        return np.concatenate([np.sqrt(trust) * separate, self.shared(exposure)])
+
+    def shared(self, exposure: Floats) -> Floats:
         weights = exposure / np.sqrt(np.maximum(self.sizes * (self.sizes - 1.0), 1))
         totals = np.bincount(
             self.row[self.joint], (self.residuals * weights[self.cost])[self.joint], self.n_rows
         )
-        trust = np.where(self.joint[self.starts], 1 / self.n_rows, 1.0)
-        return np.concatenate([np.sqrt(trust) * separate, student(self.n_rows + 1) * totals])
+        return student(self.n_rows + 1) * totals

@@ -26,8 +26,9 @@ class Moderator:
         third = cubes / (np.sum(dof * (dof - 1) / sizes) or 1.0)
         self.skewness = float(third / self.pooled**1.5) if self.pooled else 0.0
         varied = (squares / np.maximum(dof, 1))[squares > 1e-20 * self.pooled]
-        # Equal observations do not prove a variance of zero.
-        self.floor = 0.05 * float(np.median(varied)) if varied.size else 1.0
+        typical = float(np.median(varied)) if varied.size else 20.0
+        self.floor = 0.05 * typical  # equal observations do not prove a variance of zero
+        self.unevenness = self.pooled / typical
         half = np.maximum(np.arange(dof.max() + 1), 1) / 2
         self.log_bias = digamma(half) - np.log(half)
         self.log_noise = polygamma(1, half)

@@ -17,6 +17,7 @@ from debias_opt.policies.prior import Prior, deviance, fit_prior, regress, with_
 from debias_solvers.arrays import Floats, Sparse
 
 _COSTS_PER_FEATURE = 20  # for each one beyond the first
+_LARGE = 4.0  # times the median square, from which a cost gains no more say in a regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,9 @@ def _from_own_variances(setting: Setting, covariates: Any) -> tuple[Floats, Floa
 
     With skewed noise, a sample variance tells more of the estimate's error than of its precision.
     So no model is trusted: the held-out observations are regressed on the training parts.
+
+    Where the costs differ widely in size, the largest few would settle that regression by chance.
+    So their say is limited, and the fit counts only as far as it exceeds its own error.
     """
     noise = setting.noise
     pooled, own = (setting.prior_model(covariates, pooled) for pooled in (True, False))
@@ -133,16 +137,29 @@ def _from_own_variances(setting: Setting, covariates: Any) -> tuple[Floats, Floa
     weights = ~noise.unscored / (pooled.full.spread + pooled.full.variance * (1 + 1 / level))
     rng, pairs = np.random.default_rng(0), min(1 + 10_000 // len(level), 8)
     grams, moments = np.zeros((len(level), 2, 2)), np.zeros((len(level), 2))
+    loadings = np.zeros((len(level), 2))
     for _ in range(pairs):
         for (training,) in noise.pair([0.25], rng).copies:
             base, columns = terms(training)
             held_out = full.estimate - (training.estimate - full.estimate) / level
             weighted = columns * (weights / (2 * pairs))[:, None]
+            if noise.uneven:
+                squares = (training.estimate - pooled.fit(training).mean) ** 2
+                squares = weights * (squares + training.variance * training.inflation)
+                weighted /= np.maximum(squares / np.median(squares[squares > 0]) / _LARGE, 1)[
+                    :, None
+                ]
+            loadings += weighted
             grams += weighted[:, :, None] * columns[:, None, :]
             moments += weighted * (held_out - base)[:, None]
     root = _inverse_root(grams.sum(axis=0), 1e-9)
     coefficients = root @ root.T @ moments.sum(axis=0)
     influence = (moments - grams @ coefficients) @ root @ root.T  # of each cost, over its splits
+    if noise.uneven:
+        rows = [noise.shared(column) for column in root @ root.T @ loadings.T]
+        influence = np.vstack([influence, np.transpose(rows)])
+        signal = coefficients @ np.linalg.pinv(influence.T @ influence) @ coefficients
+        coefficients *= 1 - 1 / max(signal, 1)
     columns = terms(full)[1]
     return columns @ coefficients, columns @ np.transpose(np.linalg.qr(influence, mode="r"))
 

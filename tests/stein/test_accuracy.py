@@ -148,3 +148,21 @@ def test_standard_errors_from_five_observations_do_not_flatter_shrinkage():
     runs = dbo.simulate(top(100, 1000), truth, draw=draw, repeats=20)
     assert abs(runs.methods.bias.item()) < runs.choices.stderr.mean()
     assert runs.methods.gap.item() < 1.05 * runs.policies.gap["SAA()"].item()
+
+
+def test_a_few_very_large_costs_do_not_talk_the_choice_into_shrinking():
+    """Each cost is known to the same relative precision, so shrinking the noisy ones is wrong."""
+    solver, gaps = top(10, 100), []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        size = rng.lognormal(0, 1.2, 100)
+        truth = size * rng.normal(0, 0.5, 100)
+
+        def draw(rng, truth=truth, size=size):
+            errors = rng.normal(size=(3, 1)) + rng.normal(size=(3, 100))
+            return {"samples": truth + 0.4 * size * errors}
+
+        runs = dbo.simulate(solver, truth, draw=draw, repeats=5, seed=seed)
+        gaps.append([runs.methods.gap.item(), runs.policies.gap["SAA()"].item()])
+    selected, plain = np.mean(gaps, axis=0)
+    assert selected < 1.1 * plain
