@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ class Plan(ABC):
 class FunctionPlan(Plan):
     def __init__(self, decide: Any, estimates: Sequence[Any], score: Any, maximize: bool) -> None:
         super().__init__(estimates)
+        _refuse_reordered(self.estimates)
         self._decide = checked(decide, "model(*estimates)")
         self._score, self.sense = checked(score, "score(decision)"), -1 if maximize else 1
         self._shape = self._array([estimate.theta for estimate in self.estimates], -1).shape
@@ -124,6 +126,8 @@ class ModelPlan(Plan):
     def __init__(self, model: Any, pairs: Sequence[tuple[Any, Any]], score: Any) -> None:
         super().__init__([estimate for _, estimate in pairs])
         source = reader_for(model, "_parameters").Parameters(model, [p for p, _ in pairs], score)
+        kinds = zip(self.estimates, source.layouts, strict=True)
+        _refuse_reordered([estimate for estimate, layout in kinds if layout.labels is None])
         self._variables = source.variables
         self._sizes = [layout.size for layout in source.layouts]
         thetas = [estimate.theta for estimate in self.estimates]
@@ -163,6 +167,16 @@ class ModelPlan(Plan):
     def _flat(self, thetas: Sequence[Floats], sample: int = -1) -> Floats:
         values = self._values(thetas, sample, self._sizes)
         return np.concatenate([np.ravel(v)[o] for v, o in zip(values, self._orders, strict=True)])
+
+
+def _refuse_reordered(estimates: Sequence[Estimate]) -> None:
+    """These go by position, and nothing says which of two orders the model has."""
+    for one, other in combinations(estimates, 2):
+        if one.columns != other.columns and set(one.columns or ()) == set(other.columns or ()):
+            raise DataError(
+                f"The data of {one} and of {other} have the same columns in different orders. Put "
+                "both in the order of the model's entries, as in returns[assets]."
+            )
 
 
 def _order(estimate: Estimate, value: Floats, layout: Layout) -> Ints:

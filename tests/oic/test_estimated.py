@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks import oic_models as models
@@ -13,6 +14,7 @@ from debias_opt.influence import (
     Regression,
     oic,
 )
+from debias_solvers import DataError
 from debias_solvers.adapters.loss.cvxpy_score import Score
 from tests.oic.checks import LOO, correction, sample_costs, solve
 
@@ -106,6 +108,17 @@ def test_a_refit_may_pass_the_fitted_bounds_of_a_variable():
     )
     assert oic(fitted, method=LOO).value == pytest.approx(values.var() * (20 / 19) ** 2)
     assert correction(oic(fitted, method=FirstOrder())) == pytest.approx(2 * values.var() / 20)
+
+
+def test_columns_in_two_orders_are_refused():
+    frame = pd.DataFrame(draw(9), columns=list("abcd"))
+    estimates = Mean(frame), Covariance(frame[list("dcba")])
+    parameters = cp.Parameter(D), cp.Parameter((D, D), PSD=True)
+    pairs, score = dict(zip(parameters, estimates, strict=True)), draw(9) @ x
+    with pytest.raises(DataError, match="different orders"):
+        EstimateThenOptimize(SHAPES["long-only"](*parameters), pairs, score)
+    with pytest.raises(DataError, match="different orders"):
+        EstimateThenOptimize(lambda m, c: np.linalg.solve(c, m), estimates, lambda w: frame @ w)
 
 
 def test_a_tie_owes_nothing_to_the_sample_that_is_left_out():
