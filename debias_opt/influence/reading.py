@@ -9,7 +9,6 @@ from typing import Any
 from debias_solvers.constructors import library_of
 from debias_solvers.errors import DataError
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import as_numbers as as_numbers
 
 
 def checked(function: Any, call: str) -> Callable[..., Any]:

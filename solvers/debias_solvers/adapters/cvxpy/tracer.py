@@ -47,6 +47,7 @@ class Tracer:
         self, knowns: Knowns, atoms: Atoms, slots: Slots, stop: Callable[[Any, Terms], None]
     ) -> None:
         self._knowns, self._atoms, self._slots, self._stop = knowns, atoms, slots, stop
+        self._firsts = [0]
         self._rows: list[Ints] = [np.arange(0)]
         self._columns: list[Ints] = [np.arange(0)]
         self._weights: list[Floats] = [np.zeros(0)]
@@ -80,6 +81,7 @@ class Tracer:
         """Record terms on the slots of ``node``."""
         self._slots.add(node)
         first = self._slots.first[node]
+        self._firsts.append(first)
         self._rows.append(terms.row)
         self._columns.append(terms.entry + first if first else terms.entry)
         self._weights.append(terms.weight)
@@ -99,9 +101,14 @@ class Tracer:
 
     def result(self, n_rows: int) -> tuple[Sparse, Floats]:
         """To be called once all tracers that share the slots have finished."""
-        weights = np.concatenate(self._weights)
+        # In the order of their slots, the parts mostly leave SciPy nothing to sort.
+        order = sorted(range(len(self._firsts)), key=self._firsts.__getitem__)
+        weights = np.concatenate([self._weights[k] for k in order])
         index = sp.get_index_dtype(maxval=max(n_rows, self._slots.size, len(weights)))
-        places = np.concatenate(self._rows, dtype=index), np.concatenate(self._columns, dtype=index)
+        places = tuple(
+            np.concatenate([parts[k] for k in order], dtype=index)
+            for parts in (self._rows, self._columns)
+        )
         matrix = sp.csr_array((weights, places), shape=(n_rows, self._slots.size))
         matrix.eliminate_zeros()
         return matrix, self.offsets(n_rows)

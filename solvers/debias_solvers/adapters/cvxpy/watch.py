@@ -61,11 +61,16 @@ class Watched:
 
     def affine(self, expressions: Sequence[Any]) -> tuple[Sparse, Floats]:
         """The matrix and offset of watched expressions, one after another, each in C order."""
-        rows = np.r_[(slice(0), *map(self._rows.span, expressions))]
+        rows = self._rows_of(expressions)
         return self.whole.exposure[rows], self.whole.exposure_offset[rows]
 
     def columns(self, *stand_ins: Any) -> Ints:
-        return np.asarray(self.affine(stand_ins)[0].indices)
+        exposure = self.whole.exposure  # in which a stand-in's row has one entry
+        return np.asarray(exposure.indices[exposure.indptr[self._rows_of(stand_ins)]])
+
+    def _rows_of(self, expressions: Sequence[Any]) -> Ints:
+        spans = (slice(0, 0), *map(self._rows.span, expressions))
+        return np.concatenate([np.arange(span.start, span.stop) for span in spans])
 
 
 @dataclass(frozen=True, eq=False)

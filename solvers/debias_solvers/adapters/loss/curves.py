@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
 from debias_solvers.arrays import Floats, Ints, Sparse
+
+if TYPE_CHECKING:
+    from debias_solvers.adapters.loss.model import Costs
 
 Derivatives = tuple[Floats, Floats, Floats]  # value, slope, curvature
 
@@ -86,6 +90,13 @@ class Curves:
     feed: Sparse
     shift: Floats
     layers: tuple[Layer, ...]
+
+    @classmethod
+    def of_squares(cls, costs: Costs) -> Curves:
+        size = len(costs.shift)
+        feed, layers = sp.csr_array((size, size)), (Layer("power", 2, np.arange(size)),)
+        parts = costs.linear, costs.offset, costs.loading, costs.factor
+        return cls(*parts, feed, costs.shift, layers if size else ())
 
     @property
     def quadratic(self) -> bool:

@@ -89,12 +89,13 @@ def read(problem: Any, loss: Any, counts: Any) -> LossModel:
 
     names = [v.name() for v in variables] + ["auxiliary"]
     form = replace(compiled.form, sense=sense, column_names=[names[k] for k in variable])
+    mixed = costs.mixed(mix)
     return LossModel(
         form=form,
         certain=certain,
         penalty=penalty,
-        costs=costs.mixed(mix),
-        curves=pieces.curves(compiled, columns, mix),
+        costs=mixed,
+        curves=pieces.curves(compiled, columns, mix, mixed),
         samples=samples,
         counts=observed,
         scale=float(scale),
@@ -124,7 +125,8 @@ class _Pieces:
         for stand_in, atom in in_loss:
             # An atom that all samples have in common is best left to its epigraph.
             common = atom.size % n and len(in_loss) < n and not terms.is_square(atom)
-            if not common and (smooth := self._smoother.smooth(atom)) is not None:
+            plain = terms.is_square(atom) and atom.args[0].is_affine()  # smooth as it stands
+            if not (common or plain) and (smooth := self._smoother.smooth(atom)) is not None:
                 self._smooth.append((stand_in, smooth))
         smoothed = {stand_in.id for stand_in, _ in self._smooth}
         self._rough = [(s, base) for s, base in self._squares if s.id not in smoothed]
@@ -162,7 +164,9 @@ class _Pieces:
             raise ModelError("The data in loss are infinite. Use finite numbers.")
         return costs
 
-    def curves(self, compiled: Watched, columns: Ints, mix: Sparse) -> Curves:
+    def curves(self, compiled: Watched, columns: Ints, mix: Sparse, costs: Costs) -> Curves:
+        if not self._smooth:
+            return Curves.of_squares(costs)
         smoothed = {stand_in.id for stand_in, _ in self._smooth}
         swaps = [other for other in self._others if other[0].id not in smoothed]
         swaps += [(*pair, 1) for pair in self._smooth]
