@@ -6,7 +6,7 @@ Costs are minimised here, whatever the user's sense, and include the objective's
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -68,7 +68,6 @@ class Fit(ABC):
     costs: The fitted decision's cost on each sample.
     signature: A number for each sample that depends on its data alone. Folds are dealt in its
         order, so that the order of the rows does not matter.
-    scale: What the objective multiplies a mean by.
     rounds: How many times a split into folds may be repeated at little cost.
     separate: Whether each sample has a decision of its own, so that scoring it takes a solve.
     limited: Whether a constraint built from the samples may bind. ``linearise`` holds it fixed.
@@ -86,7 +85,6 @@ class Fit(ABC):
     engine: str
     solves: int
     n_decisions: int
-    scale = 1.0
     rounds = 3
     separate = False
     limited = False
@@ -100,6 +98,10 @@ class Fit(ABC):
     @abstractmethod
     def refit(self, counts: Ints) -> Scorer:
         """Run the procedure again, with each sample observed this many times."""
+
+    def refits(self, counts: Iterable[Ints]) -> Iterator[Scorer]:
+        """Several refits, for a procedure that solves them faster together."""
+        return map(self.refit, counts)
 
     @abstractmethod
     def linearise(self) -> Linearised | None:
