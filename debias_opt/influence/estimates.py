@@ -152,6 +152,11 @@ class MEstimator(Estimate):
     def fit(self, counts: Ints) -> Floats:
         return likelihood.minimise(self._each, counts / counts.sum(), self._first_guess(counts))
 
+    def without(self, sample: int) -> Floats:
+        n = len(self.data)
+        theta = self._curvature.minimum((np.arange(n) != sample) / (n - 1))
+        return super().without(sample) if theta is None else theta
+
     def influence(self, samples: slice) -> Floats:
         return self._influence[samples]
 
@@ -169,7 +174,12 @@ class MEstimator(Estimate):
 
     @cached_property
     def _influence(self) -> Floats:
-        return likelihood.influence(self._each, self.theta, len(self.data))
+        return self._curvature.moves(np.ones(len(self.data)), self.theta)
+
+    @cached_property
+    def _curvature(self) -> likelihood.Curvature:
+        n = len(self.data)
+        return likelihood.Curvature(self._each, np.full(n, 1 / n), self.theta)
 
 
 class Distribution(MEstimator):

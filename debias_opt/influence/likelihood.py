@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
+from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +15,7 @@ Criterion: TypeAlias = Callable[[Floats], Floats]  # from theta to a number for 
 
 BEND = 1e-7  # the second difference that a step aims at, against the spread of the criterion
 MAX_STEPS = 8
+SETTLED = 1e-5  # a Newton step of this share of the first one is the last
 
 
 def approach(each: Criterion, weights: Floats, start: Floats) -> Floats:
@@ -34,9 +37,9 @@ def minimise(each: Criterion, weights: Floats, theta: Floats) -> Floats:
     """Take Newton steps from near the minimum, for as long as they help."""
     for _ in range(MAX_STEPS):
         values = each(theta)
-        moved = theta + weights @ _newton_moves(each, weights, theta)
+        moved = theta + weights @ Curvature(each, weights, theta).moves(weights, theta)
         gain = _mean(values, weights) - _mean(each(moved), weights)
-        if not gain > 0:
+        if not gain > 1e-15 * _mean(abs(values), weights):  # rounding would drift along a tie
             break
         theta = moved
         if gain < 1e-9 * values[weights > 0].std():
@@ -44,32 +47,56 @@ def minimise(each: Criterion, weights: Floats, theta: Floats) -> Floats:
     return theta
 
 
-def influence(each: Criterion, theta: Floats, n: int) -> Floats:
-    """``-H^-1 g_i`` for each sample. NaN where the criterion has no derivatives or no curvature."""
-    return _newton_moves(each, np.full(n, 1 / n), theta)
+class Curvature:
+    """The Hessian H of the mean criterion at theta, in units of a step for each parameter."""
+
+    def __init__(self, each: Criterion, weights: Floats, theta: Floats) -> None:
+        self._each, self._weights, self._theta = each, weights, theta
+        self._values, self._sizes = each(theta), _steps(each, weights, theta)
+        self._steps = steps = np.diag(self._sizes)
+        hessian = np.diag([self._bend(step) for step in steps])
+        for i, j in combinations(range(len(theta)), 2):
+            both = self._bend(steps[i] + steps[j])
+            hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2
+        definite = np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0
+        self._hessian = hessian
+        self._inverse = np.linalg.inv(hessian) if definite else np.full(hessian.shape, np.nan)
+
+    def moves(self, weights: Floats, at: Floats) -> Floats:
+        """``-H^-1 g_i`` for each sample. NaN where there are no derivatives or no curvature."""
+        with np.errstate(invalid="ignore"):
+            slopes = np.array([self._each(at + s) - self._each(at - s) for s in self._steps]) / 2
+            moves: Floats = -np.where(weights > 0, slopes, 0).T @ self._inverse * self._sizes
+        return moves
+
+    def minimum(self, weights: Floats) -> Floats | None:
+        """For nearly the same weights, by Newton steps with this H. None unless they converge."""
+        theta, lengths = self._theta, [np.inf]
+        for _ in range(MAX_STEPS if self._smooth else 0):
+            move = weights @ self.moves(weights, theta)
+            lengths.append(float(np.linalg.norm(move / self._sizes)))
+            if not lengths[-1] < lengths[-2] / 2:
+                break
+            theta = theta + move
+            if lengths[-1] <= SETTLED * lengths[1]:
+                return theta
+        return None
+
+    @cached_property
+    def _smooth(self) -> bool:
+        """At a kink the second difference does not grow with the square of the step."""
+        wide = [self._bend(4 * step) / 16 for step in self._steps]
+        return np.allclose(wide, self._hessian.diagonal(), rtol=0.1, atol=0)
+
+    def _bend(self, step: Floats) -> float:
+        with np.errstate(invalid="ignore"):
+            ahead, behind = (self._each(self._theta + s) - self._values for s in (step, -step))
+            bend = _mean(ahead + behind, self._weights)
+        return bend if np.isfinite(bend) else np.nan
 
 
 def _mean(values: Floats, weights: Floats) -> float:
     return float(weights[weights > 0] @ values[weights > 0])
-
-
-def _newton_moves(each: Criterion, weights: Floats, theta: Floats) -> Floats:
-    sizes = _steps(each, weights, theta)
-    steps = np.diag(sizes)
-
-    def gradients(at: Floats) -> Floats:
-        found = np.array([each(at + step) - each(at - step) for step in steps]) / 2
-        return np.where(weights > 0, found, 0)
-
-    with np.errstate(invalid="ignore"):
-        hessian = (
-            np.array([gradients(theta + s) - gradients(theta - s) for s in steps]) @ weights / 2
-        )
-        slopes = gradients(theta)
-    if not np.isfinite(hessian).all() or np.linalg.eigvalsh(hessian)[0] <= 0:
-        return np.full(slopes.T.shape, np.nan)
-    moves: Floats = -np.linalg.solve(hessian, slopes).T * sizes
-    return moves
 
 
 def _steps(each: Criterion, weights: Floats, theta: Floats) -> Floats:

@@ -4,10 +4,12 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from benchmarks import oic_models as models
 from debias_opt.influence import (
     Covariance,
+    Distribution,
     EstimateThenOptimize,
     FirstOrder,
     Mean,
@@ -144,6 +146,20 @@ def test_regression_with_a_feature_that_one_sample_has():
     estimates = {forecast: Regression(features, returns)}
     result = oic(EstimateThenOptimize(problem, estimates, -returns @ x))
     assert result.value == pytest.approx(np.mean(mean), rel=1e-5) and correction(result) > 0
+
+
+@pytest.mark.parametrize("n", [15, 201])
+@pytest.mark.parametrize(
+    ("family", "fixed"),
+    [(stats.norm, {}), (stats.gamma, {"loc": 0}), (stats.laplace, {}), (stats.expon, {})],
+)
+def test_a_distribution_without_a_sample_is_scipys_fit(family, fixed, n):
+    demand = np.random.default_rng(0).gamma(6, 15, n)
+    estimate = Distribution(family, demand, **fixed)
+    for i in (0, demand.argmin(), demand.argmax()):
+        expected = family(*family.fit(np.delete(demand, i), **{f"f{k}": 0 for k in fixed}))
+        found = estimate.value(estimate.without(i), None)
+        assert found.ppf([0.2, 0.9]) == pytest.approx(expected.ppf([0.2, 0.9]), rel=1e-6)
 
 
 @pytest.mark.parametrize("n", [D, 30])
