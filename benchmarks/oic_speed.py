@@ -8,6 +8,7 @@ import argparse
 import time
 import tracemalloc
 import warnings
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -106,28 +107,67 @@ def speed(n, only):
         print(f"| {name} | {size} | {plain:.3f} | {spent / plain:.2f} | {result.method} | {gain} |")
 
 
-def other_procedures(n, d=30):
-    sample, centre = models.returns(np.random.default_rng(0), n, d), models.market(d)[0]
+def robust(sample, centre):
+    n, (problem, loss) = len(sample), models.portfolio(sample, centre)
+    level = cp.Variable()
+    worst = level + np.sqrt((1 + 3 / n) / n) * cp.norm(cp.pos(loss - level))
+    return cp.Problem(cp.Minimize(worst)), partial(DistributionallyRobust, problem, loss, 3)
 
-    def robust():
-        problem, loss = models.portfolio(sample, centre)
-        level = cp.Variable()
-        worst = level + np.sqrt((1 + 3 / n) / n) * cp.norm(cp.pos(loss - level))
-        return cp.Problem(cp.Minimize(worst)), (problem, loss, 3)
 
-    def gaussian():
-        mean, covariance, x = cp.Parameter(d), cp.Parameter((d, d), PSD=True), cp.Variable(d)
-        problem = cp.Problem(cp.Minimize(cp.quad_form(x, covariance) - mean @ x))
-        mean.value, covariance.value = sample.mean(axis=0), np.cov(sample.T)
-        estimates = {mean: Mean(sample), covariance: Covariance(sample)}
-        return problem, (problem, estimates, models.portfolio_loss(sample, centre, x, 0.0))
+def estimated(sample, centre, long_only=False):
+    d = len(centre)
+    mean, covariance, x = cp.Parameter(d), cp.Parameter((d, d), PSD=True), cp.Variable(d)
+    mean.value, covariance.value = sample.mean(axis=0), np.cov(sample.T)
+    budget = [cp.sum(x) == 1, x >= 0] if long_only else []
+    problem = cp.Problem(cp.Minimize(cp.quad_form(x, covariance) - mean @ x), budget)
+    estimates = {mean: Mean(sample), covariance: Covariance(sample)}
+    score = models.portfolio_loss(sample, centre, x, 0.0)
+    return problem, partial(EstimateThenOptimize, problem, estimates, score)
 
-    for name, build, kind in [
-        ("robust portfolio", robust, DistributionallyRobust),
-        ("estimated portfolio", gaussian, EstimateThenOptimize),
+
+def estimated_in_pyomo(sample, centre, expression=False):
+    """Long-only. A score that is an Expression has far more terms than the model itself."""
+    m, assets = pyo.ConcreteModel(), range(len(centre))
+    m.mean = pyo.Param(assets, mutable=True, initialize=dict(enumerate(sample.mean(axis=0))))
+    m.cov = pyo.Param(
+        assets, assets, mutable=True, initialize=dict(np.ndenumerate(np.cov(sample.T)))
+    )
+    m.x = pyo.Var(assets, within=pyo.NonNegativeReals)
+    m.budget = pyo.Constraint(expr=sum(m.x.values()) == 1)
+    variance = sum(m.cov[a, b] * m.x[a] * m.x[b] for a in assets for b in assets)
+    m.cost = pyo.Objective(expr=variance - sum(m.mean[a] * m.x[a] for a in assets))
+
+    def gain(row):
+        return sum(value * m.x[a] for a, value in enumerate(row.tolist()))
+
+    def function(values):
+        x = values[m.x].to_numpy()
+        return (sample @ x - centre @ x) ** 2 - sample @ x
+
+    if expression:
+        m.score = pyo.Expression(
+            range(len(sample)), rule=lambda m, i: gain(sample[i] - centre) ** 2 - gain(sample[i])
+        )
+    estimates = [(m.mean, Mean(sample)), (m.cov, Covariance(sample))]
+    return m, partial(EstimateThenOptimize, m, estimates, m.score if expression else function)
+
+
+def other_procedures(n):
+    """CVXPY itself compiles the estimated model several times faster at 50 assets than at 30."""
+    for name, d, builder in [
+        ("robust portfolio", 30, robust),
+        ("estimated portfolio", 30, estimated),
+        ("estimated portfolio", 50, estimated),
+        ("estimated, long-only", 20, partial(estimated, long_only=True)),
+        ("estimated, long-only", 50, partial(estimated, long_only=True)),
+        ("estimated in Pyomo, scored by a function", 30, estimated_in_pyomo),
+        ("the same, by an Expression", 30, partial(estimated_in_pyomo, expression=True)),
     ]:
+        build = partial(
+            builder, models.returns(np.random.default_rng(0), n, d), models.market(d)[0]
+        )
         plain = plain_solve(build)
-        spent, result = seconds(build, lambda _, arguments, kind=kind: oic(kind(*arguments)))
+        spent, result = seconds(build, lambda _, procedure: oic(procedure()))
         print(f"| {name} | {d} | {plain:.3f} | {spent / plain:.2f} | {result.method} | |")
 
 
