@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from debias_opt.influence.branching import Branching
 from debias_opt.influence.fit import Fit, Linearised, ModelDecision, Scorer, checked_score, slopes
+from debias_opt.influence.hinges import Hinges
+from debias_opt.influence.kinked import Kinked
 from debias_opt.influence.leverage import Moves, leave_out
 from debias_opt.influence.limited import check_limits, solve_within
 from debias_opt.influence.newton import Point, Smooth
 from debias_opt.influence.program import Limit, Program, Recourse
+from debias_opt.influence.sharing import shared_refits
 from debias_solvers.adapters.loss.curves import Expansion
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import LossModel
 from debias_solvers.adapters.loss.structure import SHARED, Owners, signature
-from debias_solvers.arrays import Bools, Floats, Ints
+from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import SolveError
 
 ROUND_ENTRIES = 60_000  # a model with this many nonzeros is split into folds once
@@ -26,12 +30,11 @@ HIGH_LEVERAGE = 0.2  # of its own rise: beyond it, one Newton step may fall shor
 
 
 class AveragedFit(Fit):
-    """Smooth models are solved in their shared columns, and the others as a whole."""
+    """Smooth models and sums of hinges are solved in their shared columns, others as a whole."""
 
     def __init__(self, model: LossModel, owners: Owners, limits: Limits) -> None:
         self.model, self.owners, self._limits = model, limits.owners, limits
         self.samples, self.counts, self.sense = model.samples, model.counts, model.form.sense
-        self.scale = model.scale if model.score is None else 1.0
         self.signature = signature(model, owners)
         self.n_decisions = max(int((model.variable[self.owners.column == SHARED] >= 0).sum()), 1)
         self._smooth = None if len(limits.pooled) else Smooth.of(model, owners)
@@ -42,9 +45,13 @@ class AveragedFit(Fit):
         most = 2 if model.form.integer.any() else MAX_ROUNDS
         self.rounds = int(np.clip(ROUND_ENTRIES // max(size, 1), 1, most))
         self._point = self._first_point()
-        engine = (self._point or self._program).engine
-        self.engine = "newton" if engine is None else engine.name
-        self.solution = self._settled(self._point, self._program_solution(), self.counts)
+        self._kinked = self._first_kinked()
+        if self._kinked is None:
+            engine = (self._point or self._program).engine
+            self.engine = "newton" if engine is None else engine.name
+            self.solution = self._settled(self._point, self._program_solution(), self.counts)
+        else:
+            self.engine, self.solution = "kinks", self._kinked.columns(self._kinked.z)
         check_limits(limits, owners, self._recourse, self.solution)
         self.limited = bool(limits) and limits.may_bind(self.solution)
         self.costs = self._costs(self.solution)
@@ -58,9 +65,23 @@ class AveragedFit(Fit):
 
     @property
     def solves(self) -> int:  # type: ignore[override]
-        return self._newton_solves + self._recourse.solves + sum(p.solves for p in self._programs)
+        solvers = self._recourse, self._kinked, *self._programs
+        return self._newton_solves + sum(solver.solves for solver in solvers if solver)
 
     def refit(self, counts: Ints) -> Scorer:
+        return next(self.refits([counts]))
+
+    def refits(self, counts: Iterable[Ints]) -> Iterator[Scorer]:
+        if self._kinked is None:
+            yield from map(self._general_refit, counts)
+            return
+        for each, z in self._kinked.solve(counts):
+            if np.isnan(z).any():
+                yield self._general_refit(each)
+            else:
+                yield self._costs(self._kinked.columns(z)).__getitem__
+
+    def _general_refit(self, counts: Ints) -> Scorer:
         weights = counts / counts.sum()
         point, x = solve_within(self._limits, self._solve, weights)
         return lambda samples: self._costs(self._settled(point, x, counts, samples))[samples]
@@ -81,8 +102,10 @@ class AveragedFit(Fit):
     def leave_one_out(self, samples: Ints) -> Floats:
         if self._limits:
             return super().leave_one_out(samples)
+        if self._kinked is not None:
+            return self._kinked_refits(self._kinked, samples)
         if self._point is None and not (self._program.engine.form.curved or self._is_integer):
-            return self._shared_refits(samples)
+            return shared_refits(self._program, self._recourse, self._costs, samples)
         if self._point is None or not self._trained.costs.quadratic or self._moves is None:
             return super().leave_one_out(samples)
         # The Newton step of a quadratic is exact while the active set stays.
@@ -98,13 +121,16 @@ class AveragedFit(Fit):
             costs[~crossing] = np.array([self._costs_at(z + moves.newton[i])[i] for i in steady])
         return costs
 
-    # What is trained, where that differs from what is scored, is up to these four.
+    # What is trained, where that differs from what is scored, is up to these five.
 
     def _training(self, smooth: Smooth) -> Smooth:
         return smooth
 
     def _build_program(self) -> Program:
         return Program(self.model, self.owners, self.signature)
+
+    def _build_kinked(self, hinges: Hinges) -> Kinked:
+        return (Branching if self._is_integer else Kinked)(hinges, self.counts, self.signature)
 
     def _first_point(self) -> Point | None:
         if self._smooth is None:
@@ -137,6 +163,23 @@ class AveragedFit(Fit):
         if not self._programs:
             self._programs.append(self._build_program())
         return self._programs[0]
+
+    def _first_kinked(self) -> Kinked | None:
+        if self._smooth or self._limits or not (hinges := Hinges.of(self.model, self.owners)):
+            return None
+        kinked = self._build_kinked(hinges)
+        return None if np.isnan(kinked.z).any() else kinked
+
+    def _kinked_refits(self, kinked: Kinked, samples: Ints) -> Floats:
+        z, hinges = kinked.leave_one_out(samples), kinked.hinges
+        certain = self.model.certain.substituted(hinges.basis, hinges.origin)
+        costs: Floats = hinges.paired_costs(z, samples) + certain.at(z)
+        for k in np.flatnonzero(np.isnan(costs) | (self.model.score is not None)):
+            if np.isnan(costs[k]):
+                costs[k] = self._general_refit(self.without(samples[k]))(samples[[k]])[0]
+            else:
+                costs[k] = self._costs(kinked.columns(z[k]))[samples[k]]
+        return costs
 
     def _program_solution(self) -> Floats | None:
         return self._program.optimum.x if self._point is None else None
@@ -209,41 +252,3 @@ class AveragedFit(Fit):
             return self.sense * checked_score(model.score(x), self.samples)
         costs = model.costs.at(x) if smooth is None else smooth.costs.at(x[smooth.shared])
         return costs + float(model.certain.at(x))
-
-    def _shared_refits(self, samples: Ints) -> Floats:
-        """In a linear program, samples whose costs have the same slope share one refit."""
-        program, weights = self._program, self.weights
-        gradients = program.gradients(program.optimum, weights)
-        unit = abs(gradients).max(axis=0) + np.finfo(float).tiny
-        _, group = np.unique(
-            np.round(gradients[samples] / unit, 7) + 0.0, axis=0, return_inverse=True
-        )
-        shared, base = self.owners.column == SHARED, self.model.costs.at(self.solution)
-        costs, waiting = np.empty(len(samples)), np.ones(len(samples), dtype=bool)
-        for k in _tour(gradients[samples] / unit, waiting):
-            counts = self.without(i := samples[k])
-            served = np.arange(len(samples)) == k
-            peers = waiting & (group == group[k])
-            if peers.sum() <= 2 and (near := program.solve_nearby(counts / counts.sum())):
-                x = self._recourse.complete(*near)
-                costs[k], waiting[k] = self._costs(x)[i], False
-                continue
-            optimum = program.solve(counts / counts.sum())
-            x = self._settled(None, optimum.x, counts)
-            # The refit without i is also one without j, if both have i's slope at its optimum.
-            if peers.sum() > 2:
-                rise = gradients[i] @ (x - self.solution)[shared]
-                error = self.model.costs.at(x)[i] - base[i] - rise
-                if abs(error) <= 1e-9 * abs(base).max():
-                    moved = program.gradients(optimum, counts / counts.sum())[samples]
-                    served |= peers & (abs(moved - gradients[i]) <= 1e-7 * unit).all(axis=1)
-            costs[served], waiting[served] = self._costs(x)[samples[served]], False
-        return costs
-
-
-def _tour(points: Floats, waiting: Bools) -> Iterator[int]:
-    """Each time the nearest waiting point, since like samples' refits are few pivots apart."""
-    sizes, k = (points**2).sum(axis=1), 0
-    while waiting.any():
-        k = int(np.argmin(np.where(waiting, sizes - 2 * (points @ points[k]), np.inf)))
-        yield k

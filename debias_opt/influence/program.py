@@ -38,6 +38,13 @@ def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
     return build_engine(replace(form, quadratic=matrix if matrix.nnz else None), SolverOptions())
 
 
+def jitter(signature: Floats) -> Floats:
+    """A factor on each sample's weight, which follows the sample if the rows are reordered."""
+    noise = np.random.default_rng(0).uniform(-JITTER, JITTER, len(signature))
+    factors: Floats = 1 + noise[np.argsort(np.argsort(signature, kind="stable"))]
+    return factors
+
+
 def no_recourse() -> ModelError:
     return ModelError(
         "A decision fitted without some sample is infeasible for that sample, so its true expected "
@@ -56,8 +63,7 @@ class Program:
         self._form = restricted(form, columns, rows, cones, np.zeros(form.n_columns))
         self._form = replace(self._form, row_names=form.row_names)
         self._outside = model.certain + model.penalty
-        noise = np.random.default_rng(0).uniform(-JITTER, JITTER, n)
-        self._jitter = 1 + noise[np.argsort(np.argsort(signature, kind="stable"))]
+        self._jitter = jitter(signature)
         objective = self._objective(model.counts / model.counts.sum())
         self.engine = engine_for(self._form, objective)
         if isinstance(self.engine, HighsLP) and form.n_rows >= INTERIOR_ROWS:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
+from itertools import tee
 
 import numpy as np
 
-from debias_opt.influence.fit import Fit
+from debias_opt.influence.fit import Fit, Scorer
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
 
@@ -56,7 +57,11 @@ def held_out(fit: Fit, held: Ints) -> Floats:
 
 
 def k_fold(fit: Fit, folds: Iterator[Ints]) -> Floats:
-    return sum((held * held_out(fit, held) for held in folds), np.zeros(1)) / fit.counts
+    costs = np.zeros(len(fit.counts))
+    for held, scorer in _without(fit, folds):
+        samples = np.flatnonzero(held)
+        costs[samples] += held[samples] * scorer(samples)
+    return costs / fit.counts
 
 
 def corrected_folds(fit: Fit, folds: Iterator[Ints]) -> tuple[Floats, list[float]]:
@@ -67,8 +72,8 @@ def corrected_folds(fit: Fit, folds: Iterator[Ints]) -> tuple[Floats, list[float
     """
     everything, total = np.arange(len(fit.counts)), fit.counts.sum()
     costs, estimates = fit.costs.copy(), []
-    for held in folds:
-        change = fit.refit(fit.counts - held)(everything) - fit.costs
+    for held, scorer in _without(fit, folds):
+        change = scorer(everything) - fit.costs
         costs += (held / fit.counts - held.sum() / total) * change
         estimates.append(float((held / held.sum() - fit.weights) @ change))
     return costs, estimates
@@ -76,6 +81,11 @@ def corrected_folds(fit: Fit, folds: Iterator[Ints]) -> tuple[Floats, list[float
 
 def bootstrap(fit: Fit, dealer: Dealer, draws: int) -> Floats:
     everything, costs = np.arange(len(fit.counts)), fit.costs.copy()
-    for counts in map(dealer.resample, range(draws)):
-        costs += (1 - counts / fit.counts) * (fit.refit(counts)(everything) - fit.costs) / draws
+    for held, scorer in _without(fit, (fit.counts - dealer.resample(k) for k in range(draws))):
+        costs += held / fit.counts * (scorer(everything) - fit.costs) / draws
     return costs
+
+
+def _without(fit: Fit, held: Iterator[Ints]) -> Iterator[tuple[Ints, Scorer]]:
+    held, again = tee(held)
+    return zip(held, fit.refits(fit.counts - each for each in again), strict=True)

@@ -16,8 +16,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_opt.influence.averaged import AveragedFit
+from debias_opt.influence.hinges import Hinges
+from debias_opt.influence.kinked import Kinked
 from debias_opt.influence.newton import Point, Smooth, SmoothCosts
 from debias_opt.influence.program import Program
+from debias_opt.influence.reweighted import Reweighted
 from debias_solvers.adapters.loss.curves import Expansion
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import Costs, LossModel, Quadratic
@@ -44,6 +47,9 @@ class RobustFit(AveragedFit):
             costs=_Excess(smooth.costs, self._unit),
             basis=_padded(smooth.basis, 2),
         )
+
+    def _build_kinked(self, hinges: Hinges) -> Kinked:
+        return Reweighted(hinges, self.counts, self.signature, self._radius)
 
     def _first_point(self) -> Point | None:
         if self._smooth is None:

@@ -1,0 +1,102 @@
+"""The worst case of a model of hinges over a chi-square ball, by Newton steps that keep the kinks.
+
+The worst weights are affine in the costs on the samples that keep any. With P the share of those,
+the worst case is ``mean + k * deviation`` of their costs, where ``k**2 = P (1 + radius) - 1``. Each
+step minimises the costs under these weights, plus the curvature of that deviation. A point that its
+own step does not move is optimal.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from debias_opt.influence.hinges import Hinges
+from debias_opt.influence.kinked import Kinked
+from debias_opt.influence.pivoting import Corner, times
+from debias_opt.influence.working_set import Solved
+from debias_solvers.arrays import Floats, Ints
+
+MAX_STEPS = 40
+STILL = 1e-8  # a step's mean effect on the costs, against their deviation
+DAMPING = 4.0  # on the curvature, after a step that went uphill
+
+
+class _Worst(NamedTuple):
+    """``shares`` are the plain weights among the samples that keep any. NaN if all those tie."""
+
+    costs: Floats
+    weights: Floats
+    shares: Floats
+    deviation: Floats
+    factor: Floats
+    value: Floats
+
+
+class Reweighted(Kinked):
+    shares_refits = False
+
+    def __init__(self, hinges: Hinges, counts: Ints, signature: Floats, radius: float) -> None:
+        super().__init__(hinges, counts, signature)
+        self._radius = radius
+
+    def _optimise(self, weights: Floats, start: Corner) -> Solved:
+        members, damping = np.arange(len(weights)), np.ones(len(weights))
+        if start is self._cold:
+            start = super()._optimise(weights, start).corner
+        corner = start.take(members % len(start.z))
+        solved, worst = Solved.failed(corner.take(members)), self._worst(weights, corner.z)
+        going = np.isfinite(worst.value)
+        for _ in range(MAX_STEPS):
+            if not going.any():
+                break
+            members, corner = members[going], corner.take(going)
+            worst = _Worst(*(part[going] for part in worst))
+            found = self._step(worst, corner, damping[members])
+            moved = self._worst(weights[members], found.corner.z)
+            effect = (weights[members] * abs(moved.costs - worst.costs)).sum(axis=1)
+            still = damping[members] * effect <= STILL * worst.deviation
+            solved.put(members[still], found.take(np.flatnonzero(still)))
+            lower = moved.value <= worst.value + 1e-12 * (abs(worst.value) + worst.deviation)
+            corner.put(lower, found.corner.take(lower))
+            for part, new in zip(worst, moved, strict=True):
+                part[lower] = new[lower]
+            damping[members[~lower]] *= DAMPING
+            going = found.feasible & ~still
+        return solved
+
+    def _step(self, worst: _Worst, corner: Corner, damping: Floats) -> Solved:
+        added = np.empty_like(corner.edges)
+        for k, shares in enumerate(worst.shares):
+            gradients = self.hinges.gradients(corner.z[k])
+            gradients -= shares @ gradients
+            scores = (worst.costs[k] - shares @ worst.costs[k]) / worst.deviation[k]
+            gradients -= np.outer(scores, (shares * scores) @ gradients)
+            added[k] = gradients.T @ (shares[:, None] * gradients)
+        added *= (damping * worst.factor / worst.deviation)[:, None, None]
+        plain = self._solver.objective(worst.weights)
+        objective = plain._replace(
+            linear=plain.linear - times(added, corner.z),
+            curvature=added if plain.curvature is None else added + plain.curvature,
+        )
+        return self._solver.solve(objective, corner)
+
+    def _worst(self, weights: Floats, z: Floats) -> _Worst:
+        """Drop the samples whose weight would be negative, until none is."""
+        costs, kept = self.hinges.costs(z), weights / weights.sum(axis=1, keepdims=True)
+        with np.errstate(all="ignore"):
+            while True:
+                mass = kept.sum(axis=1)
+                shares = kept / mass[:, None]
+                mean = np.einsum("bi,bi->b", shares, costs)
+                centred = costs - mean[:, None]
+                deviation = np.sqrt(np.einsum("bi,bi,bi->b", shares, centred, centred))
+                deviation[deviation <= 1e-9 * abs(costs).max(axis=1)] = np.nan
+                factor = np.sqrt(mass * (1 + self._radius) - 1)
+                worst = shares * (1 + centred * (factor / deviation)[:, None])
+                if not (worst < 0).any():
+                    break
+                kept = kept * ~(worst < 0)
+        value = mean + factor * deviation + self.hinges.outside.at(z)
+        return _Worst(costs, worst, shares, deviation, factor, value)

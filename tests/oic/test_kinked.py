@@ -1,0 +1,178 @@
+"""Models of hinges, against cold CVXPY solves of the model built again from the kept rows."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+from debias_opt import DistributionallyRobust, InfeasibleError, SampleAverage, UnboundedError, oic
+from debias_opt.influence import branching
+from tests.oic.checks import LOO, solve
+
+D = 4
+
+
+def table(seed, n, kind):
+    """Features and then an outcome."""
+    rng = np.random.default_rng(seed)
+    rows = rng.standard_normal((n, D + 1))
+    rows[:, -1] += rows[:, :2].sum(axis=1)
+    if kind == "whole":
+        return np.round(1.5 * rows)
+    if kind == "repeated":
+        return rows[rng.integers(n // 3, size=n)]
+    return rows * (np.logspace(-2, 2, D + 1) if kind == "scaled" else 1)
+
+
+def residual(rows, x):
+    return rows[:, :-1] @ x - rows[:, -1]
+
+
+def margin(rows, x):
+    return cp.pos(1 - cp.multiply(np.where(rows[:, -1] > 0, 1, -1), rows[:, :-1] @ x))
+
+
+def stocking(rows, x):
+    return cp.sum(cp.maximum(3 * (rows[:, :-1] - x[None]), x[None] - rows[:, :-1]), axis=1)
+
+
+def deviations(rows, x):
+    over, under = (cp.Variable(len(rows), nonneg=True) for _ in range(2))
+    return 0.3 * over + 0.7 * under, 0, [residual(rows, x) == over - under]
+
+
+def sales(rows, x):
+    sold = cp.Variable((len(rows), D), nonneg=True)
+    rules = [sold <= x[None], sold <= abs(rows[:, :-1])]
+    return -5 * cp.sum(sold, axis=1), 2 * cp.sum(x), rules
+
+
+# Each gives the loss, the rest of the objective and the constraints.
+MODELS = {
+    "deviations": lambda r, x: (cp.abs(residual(r, x)), 0, []),
+    "quantile by equalities": deviations,
+    "tube": lambda r, x: (cp.pos(residual(r, x) - 1) + cp.neg(residual(r, x) + 1), 0, [x <= 0.5]),
+    "hinge and ridge": lambda r, x: (margin(r, x), 0.1 * cp.sum_squares(x[1:]), []),
+    "hinge and lasso": lambda r, x: (margin(r, x), 0.05 * cp.norm1(x), []),
+    "budget": lambda r, x: (stocking(r, x), 0, [np.sqrt([1, 2, 3, 5]) @ x <= 1, x >= 0]),
+    "sales": sales,
+    "tail": lambda r, x: (
+        4 * cp.pos(-r[:, 1:-1] @ x[1:] - x[0]),
+        x[0],
+        [cp.sum(x[1:]) == 1, 2 * cp.sum(x[1:]) == 2, x[1:] >= 0],
+    ),
+}
+KINDS = "plain", "whole", "repeated", "scaled"
+
+
+def built(name, rows):
+    x = cp.Variable(D, nonneg=name == "sales", name="x")
+    loss, rest, rules = MODELS[name](rows, x)
+    return cp.Problem(cp.Minimize(cp.mean(loss) + rest), rules), loss
+
+
+def worst_case(problem, loss, radius):
+    level, rest = cp.Variable(), problem.objective.expr.args[1:]
+    spread = np.sqrt((1 + radius) / loss.size) * cp.norm(cp.pos(loss - level))
+    return cp.Problem(cp.Minimize(level + spread + sum(rest)), problem.constraints)
+
+
+def assert_optimal(problem, x):
+    """The optimum need not be unique, so it is judged by its objective."""
+    held = cp.Problem(problem.objective, [*problem.constraints, problem.var_dict["x"] == x])
+    assert solve(held) == pytest.approx(solve(problem), rel=1e-6, abs=1e-7)
+
+
+def decisions(procedure_of, problem, loss, counts):
+    """The fit, and its decision at each of the counts, as its score sees them."""
+    seen = []
+
+    def score(values):
+        seen.append(values[problem.var_dict["x"]])
+        return np.zeros(loss.size)
+
+    fit = procedure_of(problem, loss, score=score).fit()
+    for scorer in fit.refits(counts):
+        scorer(np.arange(loss.size))
+    assert fit.engine == "kinks" and fit.solves <= len(counts) + 2
+    return seen
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", MODELS)
+def test_refits_are_optimal(name, kind):
+    rows = table(len(name), 90, kind)
+    counts = [np.ones(90, dtype=int), *np.random.default_rng(0).poisson(1, (3, 90))]
+    found = decisions(SampleAverage, *built(name, rows), counts[1:])
+    for each, x in zip(counts, found, strict=True):
+        assert_optimal(built(name, np.repeat(rows, each, axis=0))[0], x)
+
+
+@pytest.mark.parametrize(("kind", "rho"), [("plain", 2), ("repeated", 30), ("whole", 5)])
+@pytest.mark.parametrize("name", ["deviations", "hinge and ridge", "budget"])
+def test_robust_refits_are_optimal(name, kind, rho):
+    rows = table(rho, 60, kind)
+    counts = [np.ones(60, dtype=int), *np.random.default_rng(0).poisson(1, (2, 60))]
+
+    def robust(problem, loss, score):
+        return DistributionallyRobust(problem, loss, rho, score=score)
+
+    for each, x in zip(counts, decisions(robust, *built(name, rows), counts[1:]), strict=True):
+        assert_optimal(worst_case(*built(name, np.repeat(rows, each, axis=0)), rho / 60), x)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_leave_one_out_on_the_terms_near_a_kink(name):
+    """There are enough samples for most refits to be shared, or to fold most terms away."""
+    rows = table(1, 602, "plain")
+    fit = SampleAverage(*built(name, rows), penalty=False).fit()
+    found = fit.leave_one_out(np.arange(602))
+    for i in np.argsort(found - fit.costs)[[150, 450, -2, -1]]:
+        others, alone = built(name, np.delete(rows, i, axis=0))[0], built(name, rows[[i]])[0]
+        solve(others)
+        held = alone.var_dict["x"] == others.var_dict["x"].value
+        expected = solve(cp.Problem(alone.objective, [*alone.constraints, held]))
+        assert found[i] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_coefficient_that_one_sample_fixes_is_forgotten_with_it():
+    rows = table(0, 41, "plain")
+    rows[:, 0], rows[0] = 0, [1, 0, 0, 0, 50]
+    assert SampleAverage(*built("deviations", rows)).fit().leave_one_out(np.array([0])) == [50]
+
+
+def sparse_fit(rows):
+    x, used = cp.Variable(D, name="x"), cp.Variable(D, boolean=True)
+    loss = cp.abs(residual(rows, x))
+    return cp.Problem(cp.Minimize(cp.mean(loss)), [cp.abs(x) <= 9 * used, cp.sum(used) <= 3]), loss
+
+
+def whole_stock(rows):
+    x = cp.Variable(D, integer=True, name="x")
+    loss = stocking(5 * rows, x)
+    return cp.Problem(cp.Minimize(cp.mean(loss)), [np.arange(2, 2 + D) @ x == 23]), loss
+
+
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:cvxpy")
+@pytest.mark.parametrize("nodes", [branching.NODES, (2, 2)])
+@pytest.mark.parametrize("build", [sparse_fit, whole_stock])
+def test_integer_refits_match_highs(build, nodes, monkeypatch):
+    monkeypatch.setattr(branching, "NODES", nodes)
+    rows = table(2, 30, "plain")
+    fit = SampleAverage(*build(rows)).fit()
+    assert (fit.engine == "kinks") == (nodes[0] > 2)
+    counts = np.random.default_rng(0).poisson(1, (4, 30))
+    for each, scorer in zip(counts, fit.refits(counts), strict=True):
+        least = build(np.repeat(rows, each, axis=0))[0].solve(cp.HIGHS, mip_rel_gap=0)
+        assert each @ scorer(np.arange(30)) / each.sum() == pytest.approx(least, rel=1e-6)
+
+
+def test_models_without_an_optimum_are_refused():
+    x, values = cp.Variable(), np.arange(9.0)
+    loss = cp.pos(values - x)
+    with pytest.raises(InfeasibleError):
+        oic(cp.Problem(cp.Minimize(cp.mean(loss)), [x >= 2, 3 * x <= 5]), loss)
+    with pytest.raises(UnboundedError):
+        oic(cp.Problem(cp.Minimize(cp.mean(loss) + 2 * x)), loss)
+    loss = cp.pos(np.r_[-1, np.ones(8)] * x - values)
+    with pytest.raises(UnboundedError, match="left out"):
+        oic(cp.Problem(cp.Minimize(cp.mean(loss) + 0.1 * x)), loss, method=LOO)
