@@ -56,7 +56,7 @@ def oic_select(
     """Choose among procedures on the same samples, and load the best one's decision.
 
     ``candidates`` is a dict by name, or a list. Gains are measured against the first. By default
-    a near tie goes to the candidate with less optimism. Any other ``method`` takes the best value.
+    a near tie between regressions goes to the one with less optimism.
     """
     comparison = _comparison(method, seed)
     if not isinstance(candidates, Mapping | list | tuple) or not candidates:

@@ -21,13 +21,15 @@ from debias_solvers.errors import DataError, UnboundedError
 from debias_solvers.layout import Layout
 
 DRAWS = 20_000
+MAX_LEVERAGE = 0.5  # with more decisions, a penalty or constraints hold most of them still
 # The variance of the noise added to the scores, as a share of their own. Less is nearer to the
 # choice that was really made, and more gives a steadier figure.
 LEVEL = 0.1
-# A candidate that chases less noise than the best one is forgiven this many standard errors of its
-# lag, and at most this share of the optimism that it saves. Luck more often flatters the flexible
-# candidate by much than the steady one. Both were set by simulation, against the regret of 5-fold.
+# A regression that chases less noise than the best one is forgiven this many standard errors of its
+# lag, and at most this share of the optimism that it saves. Both were set by simulation, against
+# the regret of 5-fold. Portfolios chose worse with them, and newsvendors no better.
 MARGIN, SAVING = 0.3, 0.5
+PER_UNIT = "The candidates weight their losses differently, so these figures are of the mean loss."
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,21 @@ class _Entry:
     result: Result
     costs: Floats
     noise: float
+    unit: float
+
+    def per_unit(self) -> _Entry:
+        """The same in units of the mean loss."""
+        result, unit, shares = self.result, self.unit, self.result.shares
+        assert result.stderr is not None and shares is not None
+        result = replace(
+            result,
+            value=result.value / unit,
+            in_sample=result.in_sample / unit,
+            stderr=result.stderr / unit,
+            shares=lambda: shares() / unit,
+            notes=(PER_UNIT, *result.notes),
+        )
+        return _Entry(self.name, result, self.costs / unit, self.noise / unit, 1.0)
 
 
 class Comparison:
@@ -46,9 +63,10 @@ class Comparison:
         require_whole(seed, "seed", 0)
         self._method, self._seed, self._started = method, seed, started
         self._entries: list[_Entry] = []
+        self._rescale = False
 
     def add(self, name: str, procedure: Procedure, read_before: bool = False) -> float:
-        """Fit and score a procedure, and return its debiased cost."""
+        """Fit and score a procedure, and return its debiased cost in ``Reckoning.unit``."""
         if not isinstance(procedure, Procedure):
             raise DataError(
                 f"Candidate {name!r} is a {type(procedure).__name__}, not a procedure. Wrap a "
@@ -59,8 +77,10 @@ class Comparison:
             fit = procedure.fit()
         if not self._entries:
             self._samples, self._counts, self._sense = fit.samples, fit.counts, fit.sense
-            self._scale, self._order = fit.scale, Dealer.order_of(fit)
-        place = self._aligned(name, fit.samples, fit.counts, fit.sense, fit.scale)
+            self._reckoning, self._order = procedure.reckoning, Dealer.order_of(fit)
+        place = self._aligned(name, fit.samples, fit.counts, fit.sense)
+        reckoning = procedure.reckoning
+        self._rescale |= reckoning.differs_in_units(self._reckoning, name, int(fit.counts.sum()))
         with _bounded("The model becomes unbounded once some samples are left out"):
             found = score(fit, self._method, Dealer(fit.counts, place[self._order], self._seed))
         self._scored = found.counts[place]
@@ -68,7 +88,9 @@ class Comparison:
         shares = sense * (weights * found.costs - fit.weights * fit.costs)
         # Two samples' debiased costs are correlated, since each helps to fit the other's decision.
         # With a correction tr(A), that adds tr(A^2) to the variance: at least tr(A)^2 / decisions.
-        overlap = shares.sum() / np.sqrt(fit.n_decisions)
+        # Leverage raises its root by 1 / (1 - decisions / n), as in least squares.
+        leverage = min(fit.n_decisions / fit.counts.sum(), MAX_LEVERAGE)
+        overlap = shares.sum() / np.sqrt(fit.n_decisions) / (1 - leverage)
         stderr = self._stderr(found.costs[place], np.hypot(found.noise, overlap))
         result = Result(
             value=sense * float(weights @ found.costs),
@@ -83,8 +105,8 @@ class Comparison:
             notes=tuple(filter(None, (found.note, *fit.notes))),
             shares=lambda: _series(shares, index),
         )
-        self._entries.append(_Entry(name, result, found.costs[place], found.noise))
-        return sense * result.value
+        self._entries.append(_Entry(name, result, found.costs[place], found.noise, reckoning.unit))
+        return sense * result.value / reckoning.unit
 
     def single(self, entry: int = 0) -> Result:
         result = self._entries[entry].result
@@ -93,9 +115,12 @@ class Comparison:
         return replace(result, stats=stats)
 
     def select(self, policies: list[Any] | None = None, cautious: bool = False) -> Result:
-        """The best value, or with ``cautious`` a steadier candidate that is nearly as good."""
+        """The best value, or with ``cautious`` a steadier regression that is nearly as good."""
+        if self._rescale:
+            self._entries = [entry.per_unit() for entry in self._entries]
         first, sense = self._entries[0], self._sense
         values = np.array([sense * entry.result.value for entry in self._entries])
+        cautious = cautious and all(entry.result.policy.predicts for entry in self._entries)
         ranked = values - self._allowances(values) if cautious else values
         best = _first_least(ranked)
         candidates = tuple(
@@ -131,7 +156,7 @@ class Comparison:
         result.load()
         return result
 
-    def _aligned(self, name: str, samples: Layout, counts: Ints, sense: int, scale: float) -> Ints:
+    def _aligned(self, name: str, samples: Layout, counts: Ints, sense: int) -> Ints:
         """For each of the first candidate's samples, its place among this one's."""
         n, first = self._samples.size, self._samples
         if samples.size != n:
@@ -147,8 +172,6 @@ class Comparison:
             fault = "has other counts than the first. Give every candidate the same counts."
         elif sense != self._sense:
             fault = "differs in sense from the first. Let all minimise or all maximise."
-        elif np.isclose(max(scale / self._scale, self._scale / scale), counts.sum(), rtol=1e-9):
-            fault = "and the first differ in that one sums its loss. Let all take the mean."
         if fault:
             raise DataError(f"Candidate {name!r} {fault}")
         return place

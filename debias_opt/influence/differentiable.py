@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import jax
@@ -13,10 +14,11 @@ from scipy.optimize import minimize
 from debias_opt.influence.estimates import as_table
 from debias_opt.influence.fit import Fit, Linearised, PlainDecision, Scorer, checked_score
 from debias_opt.influence.reading import checked
+from debias_solvers.adapters.loss.structure import table_fingerprints
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError, SolveError
 from debias_solvers.layout import Layout
-from debias_solvers.numeric import as_numbers
+from debias_solvers.numeric import as_numbers, is_pandas
 
 MAX_PARAMETERS = 2_000  # for a dense Hessian
 MAX_ITERATIONS = 5_000
@@ -37,12 +39,14 @@ class Network:
         loss = checked(loss, "loss(parameters, *row)")
         score = None if score is None else checked(score, "score(parameters, *row)")
         penalty = None if penalty is None else checked(penalty, "penalty(parameters)")
-        parts = data if isinstance(data, tuple) else (data,)
+        parts = _aligned(data if isinstance(data, tuple) else (data,))
+        if isinstance(start, list) and all(isinstance(entry, Real) for entry in start):
+            start = np.array(start)
         tables = [as_table(part, "Differentiable") for part in parts]
         if len({len(table) for table in tables}) != 1:
             raise DataError("The arrays in data differ in length. Give each a row for each sample.")
         self.samples = Layout("the samples", (len(tables[0]),))
-        self.signature = sum(np.cbrt(t).reshape(len(t), -1).sum(axis=1) for t in tables)
+        self.signature = table_fingerprints(*tables)
         rows = [np.array(part) for part in parts]  # class labels stay integers
         with jax.enable_x64():
             flat, self.unravel = ravel_pytree(jax.tree.map(lambda a: as_numbers(a, "start"), start))
@@ -85,6 +89,21 @@ class Network:
         self.score_gradients = compiled(each(jax.grad(of_row(score)))) if score else self.gradients
 
 
+def _aligned(parts: tuple[Any, ...]) -> list[Any]:
+    """Rows that have labels go by label."""
+    labelled = [is_pandas(part, "DataFrame") or is_pandas(part, "Series") for part in parts]
+    found = list(parts)
+    for k in np.flatnonzero(labelled)[1:]:
+        first, index = parts[labelled.index(True)].index, parts[k].index
+        if not index.equals(first):
+            if not (index.is_unique and first.is_unique and set(index) == set(first)):
+                raise DataError(
+                    "The tables in data differ in their index. Give them the same rows."
+                )
+            found[k] = parts[k].loc[first]
+    return found
+
+
 class NetworkFit(Fit):
     """Every refit sets out from the user's start. From the fitted parameters it would stay in the
     valley that the left-out samples helped to choose."""
@@ -94,7 +113,7 @@ class NetworkFit(Fit):
 
     def __init__(self, network: Network) -> None:
         self._network, self.samples = network, network.samples
-        self.signature = np.round(network.signature, 11)
+        self.signature = network.signature
         self.counts, self.solves = np.ones(self.samples.size, dtype=int), 0
         self._theta, self.n_decisions = self._train(self.weights), len(network.start)
         self.costs = checked_score(network.scores(self._theta), self.samples)

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from debias_opt.influence.fit import Fit
 from debias_opt.influence.reading import read_score, reader_for
+from debias_opt.influence.reckoning import Reckoning, counted
 from debias_opt.settings import require_number
 from debias_solvers.errors import DataError, ModelError
 
 if TYPE_CHECKING:
     from debias_opt.influence.averaged import AveragedFit
-    from debias_solvers.adapters.loss.model import LossModel
 
 
 class Procedure(ABC):
     seconds = 0.0  # spent on reading the model
+    reckoning = Reckoning()
+    predicts = False  # whether it is a regression or a classifier
 
     @abstractmethod
     def fit(self) -> Fit:
@@ -40,7 +42,8 @@ class SampleAverage(Procedure):
             expression like ``loss``, or a function of the variables' values.
         counts: How often each scenario was observed, where their probabilities are unequal.
         penalty: Whether the objective's terms outside ``loss`` only regularise the fit, and so are
-            left out of the value. By default norms of variables are, and other terms are not.
+            left out of the value. By default plain norms of variables are, and so is any penalty
+            on a regression. Other terms are not.
     """
 
     def __init__(
@@ -52,9 +55,9 @@ class SampleAverage(Procedure):
         counts: Any = None,
         penalty: bool | None = None,
     ) -> None:
-        from debias_solvers.adapters.loss.echoes import find_tables, with_echoes
+        from debias_solvers.adapters.loss.echoes import find_tables, hides_mean, with_echoes
         from debias_solvers.adapters.loss.limits import find_limits
-        from debias_solvers.adapters.loss.structure import find_owners
+        from debias_solvers.adapters.loss.structure import find_owners, predicts
 
         started = time.perf_counter()
         if not (penalty is None or isinstance(penalty, bool)):
@@ -72,11 +75,19 @@ class SampleAverage(Procedure):
         self._owners = find_owners(read)
         tables = find_tables(read, self._owners)
         echoed, self._limits = with_echoes(read, tables), find_limits(read, self._owners, tables)
-        self._model, self._notes = _counted(echoed, penalty)
+        if penalty is None and hides_mean(echoed, tables):
+            raise ModelError(
+                "loss holds the samples less their mean, and the objective has a linear term that "
+                "may be that mean. If so, pass the whole cost of each sample as loss, with its own "
+                "return in place of the mean. If the term is known exactly, pass penalty=False."
+            )
+        self.predicts = predicts(echoed, self._owners)
+        featured = self.predicts and bool(tables)
+        self._model, self.reckoning, self._notes = counted(echoed, penalty, featured)
         if score is not None:
             scores = read_score(model, score, read.samples)
             self._model = replace(echoed, score=lambda x: scores(read.binding.values(x)))
-            self._notes = ()
+            self.reckoning, self._notes = Reckoning(), ()
         if echoed is not read:
             self._notes += ("The samples' mean or variance in the objective is refitted too.",)
         if len(self._limits.exact):
@@ -197,22 +208,3 @@ class Differentiable(Procedure):
         from debias_opt.influence.differentiable import NetworkFit
 
         return NetworkFit(self._network)
-
-
-def _counted(model: LossModel, penalty: bool | None) -> tuple[LossModel, tuple[str, ...]]:
-    """Settle which terms outside the loss count toward the value, and say so if it is a guess."""
-    outside, nothing = model.certain + model.penalty, model.certain.zero(model.form.n_columns)
-    if penalty is not None:
-        parts = (nothing, outside) if penalty else (outside, nothing)
-        return replace(model, certain=parts[0], penalty=parts[1]), ()
-    if model.penalty.linear.any() or model.penalty.matrix.count_nonzero():
-        return model, (
-            "The objective's norm penalty is left out of these figures. If it is a real cost, pass "
-            "penalty=False.",
-        )
-    if model.certain.matrix.count_nonzero() or model.certain.linear[model.variable < 0].any():
-        return model, (
-            "The objective's nonlinear terms outside loss count as real costs, known exactly. If "
-            "they only regularise the fit, pass penalty=True.",
-        )
-    return model, ()

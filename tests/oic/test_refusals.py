@@ -75,7 +75,6 @@ CASES = [
     ("rho", lambda: DistributionallyRobust(least(cp.mean(loss)), loss, -1)),
     ("not a procedure", lambda: oic_select({"a": least(cp.mean(loss))})),
     ("candidates must", lambda: oic_select({})),
-    ("sums its loss", lambda: oic_select([plain(), SampleAverage(least(cp.sum(loss)), loss)])),
     ("same samples", lambda: oic_select([plain(), SampleAverage(*models.newsvendor(np.ones(5)))])),
     ("high end", lambda: oic_tune(plain, {"ridge": (1, 0)})),
     ("build", lambda: oic_tune(plain, {"ridge": (0, 1)})),

@@ -136,3 +136,49 @@ def test_pyomo_elastic_net_with_its_loss_declared_afterwards():
     m.total.expr += 0.3 * sum(m.size.values())
     m.again = pyo.Expression(range(N), rule=lambda m, i: m.loss[i])
     assert_same(oic(m, m.again), oic(*models.least_squares(FEATURES, OUTCOMES, 0.1, 0.3)))
+
+
+MEAN, FEE = RETURNS.mean(axis=0), np.array([0.1, 0.3, 0.2])
+spread, tail = cp.square((RETURNS - MEAN) @ x), cp.pos(-gain - level)
+risk = level + cp.mean(tail) / 0.2
+
+
+@pytest.mark.parametrize(
+    ("objective", "loss", "whole"),
+    [
+        (cp.mean(spread) - cp.mean(gain), spread, spread - gain),
+        (cp.quad_form(x, np.cov(RETURNS.T, ddof=0)) - MEAN @ x, gain, spread - gain),
+        (risk - MEAN @ x + FEE @ x, tail, level + tail / 0.2 - gain + FEE @ x),
+        (risk - (MEAN - 0.1) @ x, tail, level + tail / 0.2 - gain + 0.1),
+        (risk - cp.mean(gain), gain, level + tail / 0.2 - gain),
+    ],
+)
+def test_the_mean_return_outside_the_loss_is_refitted(objective, loss, whole):
+    found = oic(least(objective, BUDGET), loss, method=LOO)
+    assert found.value == pytest.approx(refitted(whole, constraints=BUDGET).mean(), abs=1e-5)
+
+
+def test_a_mean_that_centred_data_hide_is_refused():
+    problem = least(cp.mean(spread) - MEAN @ x, BUDGET)
+    with pytest.raises(ModelError, match="less their mean"):
+        oic(problem, spread)
+    assert oic(problem, spread, penalty=False).in_sample == pytest.approx(problem.solve())
+
+
+def test_a_frobenius_norm():
+    misses = FEATURES @ cp.Variable((3, 3)) - RETURNS
+    loss = cp.sum(cp.square(misses), axis=1)
+    assert_same(oic(least(cp.norm(misses, "fro") ** 2), loss), oic(least(cp.sum(loss)), loss))
+
+
+def test_the_order_of_the_rows_does_not_matter_for_kinks_or_zeros_and_ones():
+    rng, chosen = np.random.default_rng(6), cp.Variable(6, boolean=True)
+    events, found = 1.0 * (rng.random((N, 6)) < 0.4), []
+    for rows in (np.arange(N), rng.permutation(N)):
+        deviation, hits = cp.abs(FEATURES[rows] @ x - OUTCOMES[rows]), events[rows] @ chosen
+        pairs = (
+            (least(cp.mean(deviation)), deviation),
+            (least(cp.mean(hits), [sum(chosen) == 2]), hits),
+        )
+        found.append([oic(*pair).value for pair in pairs])
+    assert found[0] == pytest.approx(found[1])

@@ -32,6 +32,7 @@ from debias_solvers.errors import ModelError
 NORMS = Pnorm, cp.norm1, cp.norm_inf, cp.normNuc, cp.quad_over_lin, cp.abs
 # Two spellings of a cost are compared at points of these sizes, some of which meet its kinks.
 PROBE_SIZES = 10.0 ** np.arange(-5, 9)
+ROUNDING = 1e-11
 
 
 def as_vector(thing: Any, what: str) -> Any:
@@ -118,8 +119,10 @@ class Objective:
             return self._use(self._whole)
         if node.is_constant():
             return node
+        if (averaged := self._as_average(node)) is not None:
+            return self._split(averaged)
         marked, holds = self._is_marked(node), _holds(node, self._loss)
-        if marked and self._n in node.shape and not holds:
+        if marked and self._n in node.shape and not (holds and is_affine_atom(node)):
             samples = np.indices(node.shape)[node.shape.index(self._n)].ravel()
             return self._use(Term(cp.Variable(node.shape), node, samples, False))
         if not node.args or is_affine_atom(node):
@@ -147,6 +150,20 @@ class Objective:
             self.terms.append(term)
         return term.stand_in
 
+    def _as_average(self, node: Any) -> Any:
+        """``mean @ x``, for the mean of the loss's own data, written over the samples."""
+        if type(node) is not MulExpression or [arg.ndim for arg in node.args] != [1, 1]:
+            return None
+        numbers, vector = sorted(node.args, key=lambda arg: not arg.is_constant())
+        for mark in self._marks:
+            if _is_table(mark) and mark.shape == (self._n, vector.size) and numbers.is_constant():
+                mean, given = mark.value.mean(axis=0), numbers.value
+                telling = np.ptp(abs(mean)) > ROUNDING * abs(mark.value).max()
+                for sign in (1, -1) if telling else ():
+                    if abs(sign * given - mean).max() <= ROUNDING * abs(mean).max():
+                        return sign * cp.sum(mark @ vector) / self._n
+        return None
+
     def _is_loss(self, node: Any) -> bool:
         return same(node, self._loss) or (
             isinstance(node, NegExpression) and same(node.args[0], self._loss)
@@ -154,7 +171,9 @@ class Objective:
 
     def _is_marked(self, node: Any) -> bool:
         leaves = self._leaves(node) if self._marks else ()
-        return any(same(leaf, mark) for leaf in leaves for mark in self._marks)
+        return any(
+            same(leaf, mark) or _recentred(leaf, mark) for leaf in leaves for mark in self._marks
+        )
 
     def _leaves(self, node: Any) -> Iterator[Any]:
         """The data and the variables that have a row for each sample."""
@@ -194,6 +213,18 @@ def _varies(leaf: Any) -> bool:
     if isinstance(leaf, cp.Variable):
         return True
     return bool(sp.issparse(leaf.value) or leaf.value.min() < leaf.value.max())
+
+
+def _is_table(leaf: Any) -> bool:
+    return isinstance(leaf, cp.Constant) and leaf.ndim == 2 and not sp.issparse(leaf.value)
+
+
+def _recentred(leaf: Any, mark: Any) -> bool:
+    """Whether two tables are the same data, but for their sign and a row taken off every sample."""
+    if not (_is_table(leaf) and _is_table(mark) and leaf.shape == mark.shape):
+        return False
+    one, other = (each.value - each.value[0] for each in (leaf, mark))
+    return bool(min(abs(one - other).max(), abs(one + other).max()) < ROUNDING * abs(one).max())
 
 
 def _holds(node: Any, part: Any) -> bool:

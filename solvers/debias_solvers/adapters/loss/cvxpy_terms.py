@@ -75,7 +75,10 @@ def as_squares(node: Any) -> Any:
         squares = cp.square(node.args[0])
         return cp.sum(squares, axis=node.axis, keepdims=node.keepdims) / node.args[1]
     if is_square(node) and isinstance(norm := node.args[0], Pnorm) and norm.p == 2:
-        total = cp.sum(cp.square(norm.args[0]), axis=norm.axis, keepdims=norm.keepdims)
+        entries = norm.args[0]
+        while norm.axis is None and isinstance(entries, cp.reshape):  # as in a Frobenius norm
+            entries = entries.args[0]
+        total = cp.sum(cp.square(entries), axis=norm.axis, keepdims=norm.keepdims)
         return cp.reshape(total, node.shape, order="C")
     if isinstance(node, QuadForm) and node.args[0].is_affine():
         matrix = node.args[1].value

@@ -38,13 +38,22 @@ class Table:
         found: Floats = self.data @ self.axes
         return found
 
+    @property
+    def centred(self) -> bool:
+        """Whether the samples' own mean has been taken off."""
+        return bool(abs(self.weights @ self.data).max() <= 1e-9 * abs(self.data.data).max())
+
+    def is_uneven(self, row: Floats) -> bool:
+        """Unlike a budget row, which is a multiple of any mean whose entries are equal."""
+        entries = abs(row[self.axes[:, 0] != 0])
+        return bool(np.ptp(entries) > 1e-9 * entries.max())
+
     def is_mean(self, rows: Any) -> Bools:
-        mean = self.weights @ self.pairs
-        centred = abs(mean).max() <= 1e-9 * self.pairs.std(axis=0).max()
-        entries = abs(self.weights @ self.data)[self.axes[:, 0] != 0]
-        plain = centred or np.ptp(entries) <= 1e-9 * entries.max()  # like a budget row
-        alike: Bools = (_directions(rows @ self.axes) == _directions(mean[None, :])) & (not plain)
-        return alike
+        mean = _directions(self.weights[None, :] @ self.pairs)
+        alike: Bools = _directions(rows @ self.axes) == mean
+        return alike & (
+            alike.any() and not self.centred and self.is_uneven(self.weights @ self.data)
+        )
 
     def multiples(self, rows: Any) -> Floats:
         """Of the mean, for rows that hold it."""
@@ -128,7 +137,9 @@ def find_tables(model: LossModel, owners: Owners) -> list[Table]:
         if varied.sum() < 2:
             continue
         uneven = bool((offsets != offsets[0]).any())
-        table = Table(scaled_columns(data, 1.0 * varied), weights, probes * varied[:, None], uneven)
+        # Where there is room, the axes are blind to a rate that is taken off every column.
+        axes = (probes - probes[varied].mean(axis=0) * (varied.sum() > 2)) * varied[:, None]
+        table = Table(scaled_columns(data, 1.0 * varied), weights, axes, uneven)
         # Selections, such as a row of the identity, are alike by chance.
         if len(np.unique(_directions(table.pairs))) > min(varied.sum(), n - 1):
             tables.append(table)
@@ -145,6 +156,14 @@ def with_echoes(model: LossModel, tables: list[Table]) -> LossModel:
             if table.is_mean(linear[None, :])[0]:
                 model = _with_mean(model, table.data * table.multiples(linear), table)
     return model
+
+
+def hides_mean(model: LossModel, tables: list[Table]) -> bool:
+    """Whether a linear term may be the mean that was taken off all the data."""
+    linear = model.certain.linear
+    if not (linear.any() and all(table.centred for table in tables)):
+        return False
+    return any(not table.has_offsets and table.is_uneven(linear) for table in tables)
 
 
 def definitions(model: LossModel) -> tuple[Ints, Floats]:

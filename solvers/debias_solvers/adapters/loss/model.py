@@ -173,6 +173,7 @@ def refuse_probabilities(factors: Floats) -> None:
 def not_in_objective() -> ModelError:
     return ModelError(
         "loss is not a term of this model's objective. Pass the cost of each sample whose sum or "
-        "mean the objective holds, with counts= if it weights them unequally. For a loss that "
-        "only scores the decision, use score=."
+        "mean the objective holds, as a list if it adds them up one by one, and with counts= if it "
+        "weights them unequally. For a loss that only scores the decision, use score=. Where "
+        "the objective holds only estimates, such as a covariance, use EstimateThenOptimize."
     )

@@ -12,7 +12,7 @@ from pyomo.core import Expression, Reference, Var, is_fixed, value
 from pyomo.core.expr.numeric_expr import ProductExpression
 
 from debias_solvers.adapters.convexity import ROUNDING
-from debias_solvers.adapters.loss.curves import Curves, Layer
+from debias_solvers.adapters.loss.curves import Curves
 from debias_solvers.adapters.loss.model import (
     Costs,
     LossModel,
@@ -87,17 +87,12 @@ def read(model: Any, loss: Any, counts: Any) -> LossModel:
         [place.get(id(v.parent_component()), -1) for v in expander.variables], dtype=int
     )
     certain, penalty = without_penalty(rest, form)
-    size = len(costs.shift)
-    layers = (Layer("power", 2, np.arange(size)),)
-    feed = sp.csr_array((size, size))
     return LossModel(
         form=form,
         certain=certain,
         penalty=penalty,
         costs=costs,
-        curves=Curves(
-            costs.linear, costs.offset, costs.loading, costs.factor, feed, costs.shift, layers
-        ),
+        curves=Curves.of_squares(costs),
         samples=samples,
         counts=observed,
         scale=float(abs(scales).mean()),

@@ -14,6 +14,7 @@ from debias_solvers.errors import ModelError
 from debias_solvers.form import Cones, StandardForm
 
 SHARED = -1
+REFINEMENTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,27 @@ def pooled_rows(form: StandardForm, owners: Owners) -> Ints:
     shared = np.flatnonzero(owners.row == SHARED)
     pooled: Ints = shared[abs(form.rows[shared]) @ (1.0 * (owners.column != SHARED)) > 0]
     return pooled
+
+
+def predicts(model: LossModel, owners: Owners) -> bool:
+    """Whether it is a regression or a classifier: its coefficients are free, and cost only through
+    a nonlinear loss or a norm.
+
+    A shared constraint must be part of a norm: it has no constant, and holds some other column.
+    """
+    form, curves = model.form, model.curves
+    own, used = owners.row != SHARED, np.zeros(form.n_columns, dtype=bool)
+    for matrix in (form.rows[own], model.costs.linear, model.costs.factor, curves.inner):
+        used[matrix.indices] = True  # type: ignore[union-attr]
+    used &= (owners.column == SHARED) & (model.variable >= 0)
+    sides = np.r_[form.row_lower[~own], form.row_upper[~own]]
+    return bool(
+        np.isinf([form.lower[used], form.upper[used]]).all()
+        and not (model.certain.linear[used].any() or used[curves.linear.indices].any())
+        and not sides[np.isfinite(sides)].any()
+        and (abs(form.rows[~own]) @ (1.0 * ~used)).all()
+        and not form.integer.any()
+    )
 
 
 def sole_users(loading: Sparse) -> Ints:
@@ -207,21 +229,51 @@ def shared_coordinates(model: LossModel, owners: Owners) -> tuple[Sparse, Floats
 
 
 def signature(model: LossModel, owners: Owners) -> Floats:
-    """A scrambled sum of each sample's numbers."""
+    """``fingerprints`` of each sample's costs, constraints and bounds."""
+    form, costs, curves, n = model.form, model.costs, model.curves, model.samples.size
 
-    def scrambled(matrix: Any, *columns: Floats) -> Floats:
-        matrix = matrix.copy()
-        matrix.data = np.cbrt(matrix.data)
-        sides = (np.cbrt(np.nan_to_num(side, posinf=0, neginf=0)) for side in columns)
-        total: Floats = matrix.sum(axis=1) + np.e * sum(sides)
+    def of(owner: Ints) -> Sparse:
+        return _one_hot(owner + 1, n + 1).T[1:]
+
+    def finite(*sides: Floats) -> Floats:
+        total: Floats = np.where(np.isfinite(sides), sides, 0).sum(axis=0)
         return total
 
-    form, costs, n = model.form, model.costs, model.samples.size
-    rows = scrambled(form.rows, form.row_lower, form.row_upper)
-    bounds = np.cbrt(np.nan_to_num([form.lower, form.upper], posinf=0, neginf=0)).sum(axis=0)
-    total = scrambled(costs.linear, costs.offset)
-    total += costs.loading @ scrambled(costs.factor, costs.shift)
-    total += model.curves.loading @ scrambled(model.curves.inner, model.curves.shift)
-    total += np.bincount(owners.row + 1, rows, n + 1)[1:]
-    total += np.bincount(owners.column + 1, bounds, n + 1)[1:]
-    return np.round(total / (abs(total).max() or 1), 11)
+    none = sp.csr_array((form.n_columns, 0))
+    return fingerprints(
+        (costs.linear, costs.offset, sp.eye_array(n)),
+        (costs.factor, costs.shift, costs.loading),
+        (curves.inner, curves.shift, curves.loading),
+        (form.rows, finite(form.row_lower, form.row_upper), of(owners.row)),
+        (none, finite(form.lower, form.upper), of(owners.column)),
+    )
+
+
+def table_fingerprints(*tables: Floats) -> Floats:
+    n = len(tables[0])
+    # The constant keeps a row apart from its negative.
+    return fingerprints(*((t.reshape(n, -1), np.full(n, t.std()), sp.eye_array(n)) for t in tables))
+
+
+def fingerprints(*blocks: tuple[Any, Floats, Sparse]) -> Floats:
+    """A number for each sample that depends on neither the order of the rows nor of the columns.
+
+    A block has rows, a constant for each, and the samples' weights on them. Where samples are left
+    alike, as with zeros and ones, the columns are told apart by the samples that they hold.
+    """
+    parts = []
+    for matrix, constants, spread in blocks:
+        roots = matrix.copy() if sp.issparse(matrix) else np.cbrt(matrix)
+        if sp.issparse(matrix):
+            roots.data = np.cbrt(roots.data)
+        parts.append((roots, np.e * np.cbrt(constants), abs(spread), np.ones(matrix.shape[1])))
+    for _ in range(REFINEMENTS):
+        each = [spread @ abs(roots @ marks + ends) for roots, ends, spread, marks in parts]
+        total = np.sum(each, axis=0)
+        found: Floats = np.round(total / (total.max() or 1), 11)
+        if len(np.unique(found)) == len(found):
+            break
+        for roots, _ends, spread, marks in parts:
+            held = np.sqrt(1 + found) @ spread @ abs(roots)
+            marks[:] = np.sqrt(np.pi * held / (held.max(initial=0) or 1) + 1)
+    return found
