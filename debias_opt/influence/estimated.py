@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import iadd
 
 import numpy as np
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from debias_opt.influence.estimates import Regression
 from debias_opt.influence.fit import STEP, Fit, Linearised, Scorer, checked_score, slopes
 from debias_opt.influence.plan import Plan
+from debias_solvers.adapters.loss.structure import table_fingerprints
 from debias_solvers.arrays import Floats, Ints, Sparse
 
 MAX_DIFFERENCES = 30  # the most parameters to differentiate by solving again
@@ -26,7 +27,6 @@ class EstimatedFit(Fit):
         self.samples, self.sense = plan.samples, plan.sense
         n = plan.samples.size
         self.counts = np.ones(n, dtype=int)
-        self.signature = np.round(np.cbrt(plan.estimates[0].data).reshape(n, -1).sum(axis=1), 11)
         self.separate = any(isinstance(estimate, Regression) for estimate in plan.estimates)
         self._thetas = [estimate.theta for estimate in plan.estimates]
         self.solves = 1
@@ -39,6 +39,10 @@ class EstimatedFit(Fit):
         if self.separate:
             self._costs(self._solved.x)  # which checks the score's length
         self.costs = self._scorer(self._thetas, self._solved.x)(np.arange(n))
+
+    @cached_property
+    def signature(self) -> Floats:  # type: ignore[override]
+        return table_fingerprints(*(estimate.data for estimate in self._estimates))
 
     def refit(self, counts: Ints) -> Scorer:
         thetas = [estimate.fit(counts) for estimate in self._estimates]

@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
 import pytest
 from scipy import stats
 
@@ -90,6 +91,21 @@ def test_the_derivative_takes_one_solve(shape):
     ]
     assert sample_costs(result, np.zeros(60))[:5] == pytest.approx(expected, rel=5e-3, abs=1e-4)
     assert result.stats.solves == 1
+
+
+@pytest.mark.parametrize("method", [FirstOrder(), LOO])
+def test_a_target_in_pyomo_matches_cvxpy(method):
+    returns, m, assets = draw(30), pyo.ConcreteModel(), range(D)
+    m.mean, m.cov = pyo.Param(assets, mutable=True), pyo.Param(assets, assets, mutable=True)
+    m.x = pyo.Var(assets, within=pyo.NonNegativeReals)
+    m.budget = pyo.Constraint(expr=sum(m.x.values()) == 1)
+    m.target = pyo.Constraint(expr=sum(m.mean[a] * m.x[a] for a in assets) >= 0.7)
+    m.risk = pyo.Objective(expr=sum(m.cov[a, b] * m.x[a] * m.x[b] for a in assets for b in assets))
+    estimates = [(m.mean, Mean(returns)), (m.cov, Covariance(returns))]
+    fitted = EstimateThenOptimize(m, estimates, lambda v: (g := returns @ v[m.x]) ** 2 - g)
+    found, expected = (oic(p, method=method) for p in (fitted, procedure("target", returns)))
+    assert found.value == pytest.approx(expected.value)
+    assert found.stats.solves == expected.stats.solves
 
 
 @pytest.mark.parametrize("outlier", [8, 1e4])
