@@ -95,7 +95,7 @@ class Comparison:
         result = Result(
             value=sense * float(weights @ found.costs),
             in_sample=sense * float(fit.weights @ fit.costs),
-            stderr=stderr * _widening(found.costs, found.counts),
+            stderr=stderr * _widening(found.costs, found.counts, leverage),
             x=fit.x,
             policy=procedure,
             method=found.method,
@@ -212,18 +212,18 @@ def _first_least(values: Floats) -> int:
     return int(np.argmax(values <= values.min() + 1e-12 * abs(values).max()))
 
 
-def _widening(costs: Floats, counts: Ints) -> float:
+def _widening(costs: Floats, counts: Ints, leverage: float) -> float:
     """Student's 95% interval over the normal one, for the variance of these costs.
 
     A variance that rests on a few large costs has few degrees of freedom. Satterthwaite's number
-    is ``2 n / (kurtosis - 1)``, which is n for normal costs.
+    is ``2 n / (kurtosis - 1)``, which is n for normal costs. The fit uses up ``leverage`` of them.
     """
     total = counts.sum()
     squares = (costs - counts @ costs / total) ** 2
     if (variance := counts @ squares / total) == 0:
         return 1.0
     spread = counts @ (squares / variance - 1) ** 2 / total
-    return student(min(total - 1, 2 * total / max(spread, 1)))
+    return student(max(min(total - 1, 2 * total / max(spread, 1)) * (1 - leverage), 1))
 
 
 @contextmanager

@@ -197,3 +197,23 @@ def test_paired_scores_match_cvxpy(n):
             expected.append(score.value[i])
         assert Score(problem, score).paired(values, samples) == pytest.approx(expected)
     assert all(Score(problem, score).paired(values, samples) is None for score in beyond)
+
+
+def test_the_size_of_an_estimate_in_pyomo():
+    sample = np.random.default_rng(0).normal(size=15)
+    sample += 0.02 - sample.mean()
+    m = pyo.ConcreteModel()
+    m.mean, m.x = pyo.Param(mutable=True, initialize=0), pyo.Var()
+    m.cost = pyo.Objective(expr=m.x**2 - 2 * abs(m.mean) * m.x)
+    procedure = EstimateThenOptimize(m, [(m.mean, Mean(sample))], lambda v: v[m.x] * sample)
+    expected = abs(sample.sum() - sample) / 14 * sample
+    assert oic(procedure, method=LOO).value == pytest.approx(expected.mean())
+
+
+def test_a_score_of_a_variable_whose_bound_is_estimated():
+    sample, mean = np.random.default_rng(0).normal(size=15), cp.Parameter(value=1)
+    x = cp.Variable(bounds=[None, mean])
+    score = cp.square(x - sample)
+    problem = cp.Problem(cp.Minimize(cp.square(x - 9)))
+    found = oic(EstimateThenOptimize(problem, {mean: Mean(sample)}, score), method=LOO)
+    assert found.value == pytest.approx(sample.var() * (15 / 14) ** 2)

@@ -37,6 +37,8 @@ CASES = {
     "downside limit": (lost, lambda r: cp.mean(downside(r)) <= 0.7),
     "variance limit": (lost, lambda r: cp.quad_form(x, np.cov(r.T, ddof=0)) <= 0.6),
     "norm of deviations": (lost, lambda r: cp.norm((r - r.mean(0)) @ x) <= 0.8 * len(r) ** 0.5),
+    "tracking error": (lost, lambda r: cp.norm(r @ x - r[:, 1]) <= 0.7 * len(r) ** 0.5),
+    "semivariance": (lost, lambda r: cp.sum_squares(cp.neg(r @ x)) <= 0.1 * len(r)),
     "worst case": (lost, lambda r: r @ x >= -1),
     "smooth with a worst case": (downside, lambda r: cp.max(r @ x) <= 1.5),
 }

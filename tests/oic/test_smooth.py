@@ -219,7 +219,7 @@ def test_the_interval_allows_for_a_variance_that_rests_on_few_samples():
         result = oic(cp.Problem(cp.Minimize(cp.mean(loss))), loss, method=LOO)
         costs = ((sample - sample.mean()) * 20 / 19) ** 2
         plain = np.hypot(stats.sem(costs), correction(result) * 20 / 19)
-        freedom = min(19, 40 / (stats.kurtosis(costs, fisher=False) - 1))
+        freedom = min(19, 40 / (stats.kurtosis(costs, fisher=False) - 1)) * 19 / 20
         assert result.interval()[1] - result.value == pytest.approx(
             stats.t.ppf(0.975, freedom) * plain
         )

@@ -182,3 +182,11 @@ def test_the_order_of_the_rows_does_not_matter_for_kinks_or_zeros_and_ones():
         )
         found.append([oic(*pair).value for pair in pairs])
     assert found[0] == pytest.approx(found[1])
+
+
+@pytest.mark.parametrize("below", [cp.neg(residual), cp.maximum(0, -residual)])
+def test_a_squared_shortfall_is_smooth(below):
+    loss = cp.square(below) + 0.2 * cp.square(cp.pos(residual))
+    problem = least(cp.mean(loss))
+    assert oic(problem, loss, method=LOO).value == pytest.approx(refitted(loss).mean(), rel=1e-5)
+    assert oic(problem, loss).stats.engine == "newton"

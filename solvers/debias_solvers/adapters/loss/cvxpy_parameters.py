@@ -35,7 +35,7 @@ from debias_solvers.layout import Layout
 class Parameters(ParameterReader):
     def __init__(self, problem: Any, parameters: Sequence[Any], score: Any) -> None:
         super().__init__(problem.parameters())
-        in_score = score.parameters() if hasattr(score, "parameters") else []
+        in_score = _parameters_in(score) if isinstance(score, cp.Expression) else []
         for parameter in parameters:
             if not any(parameter is holder for holder in self._holders):
                 raise not_a_parameter(str(parameter))
@@ -86,6 +86,13 @@ class Parameters(ParameterReader):
             binding: Any = reading.binding
             binding.bounds = -np.inf, np.inf
         return reading
+
+
+def _parameters_in(node: Any) -> list[Any]:
+    """CVXPY's own list also has those in the bounds of its Variables."""
+    if isinstance(node, cp.Parameter):
+        return [node]
+    return [each for arg in node.args if arg.parameters() for each in _parameters_in(arg)]
 
 
 class _Traced(Objective):

@@ -10,12 +10,15 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
 
 from debias_solvers.adapters.cvxpy.snapshot import rebuild
+
+KINKS = cp.abs, cp.maximum, cp.minimum
 
 
 def is_affine_atom(node: Any) -> bool:
@@ -130,8 +133,8 @@ class Smoother:
         argument = node.args[0]
         if isinstance(node, Power):
             p = float(node.p.value if node.p_used is None else node.p_used)
-            direct = p > 1 and isinstance(argument, cp.abs | cp.maximum)
-            inner = self._inner(argument, direct)
+            core = argument.args[0] if isinstance(argument, NegExpression) else argument
+            inner = self._inner(argument, p > 1 and isinstance(core, KINKS))
             return inner if p == 1 else self._curve("power", inner, p)
         if isinstance(node, HuberAtom):
             return self._curve("huber", self._inner(argument), float(node.M.value))
@@ -147,8 +150,10 @@ class Smoother:
             return self._curve("power", cp.sum(terms, axis=node.axis, keepdims=node.keepdims), 0.5)
         if rounded and isinstance(node, cp.abs):
             return self._curve("abs", self._inner(argument))
-        if rounded and len(node.args) == 2 and node.args[1].is_zero():
-            return self._curve("pos", self._inner(argument))
+        if rounded and len(node.args) == 2 and any(arg.is_zero() for arg in node.args):
+            other = self._inner(node.args[1] if argument.is_zero() else argument)
+            sign = 1 if isinstance(node, cp.maximum) else -1
+            return sign * self._curve("pos", sign * other)
         raise _Kinked
 
     def _curve(self, function: str, argument: Any, setting: float = 0.0) -> Any:

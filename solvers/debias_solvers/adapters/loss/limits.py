@@ -6,7 +6,6 @@ the variance of the samples' data.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +20,7 @@ from debias_solvers.adapters.loss.structure import (
     cone_of_row,
     coupled,
     find_owners,
+    link_pattern,
     pooled_rows,
 )
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
@@ -35,6 +35,7 @@ class Limits:
     """Attributes:
     owners: Those of the loss, and of the limits' own per-sample columns, rows and cones.
     pooled: The rows that add up every sample's own columns.
+    squared: For each row of the cones, the sample whose square it adds to a norm, or ``SHARED``.
     means: Each table, with the rows that hold a multiple of its mean.
     variances: Each table, with the rows of a cone that hold a root of its covariance.
     single: The rows that hold one sample's data.
@@ -45,6 +46,7 @@ class Limits:
     model: LossModel
     owners: Owners
     pooled: Ints
+    squared: Ints
     means: tuple[tuple[Table, Ints], ...]
     variances: tuple[tuple[Table, Ints], ...]
     single: Ints
@@ -52,7 +54,11 @@ class Limits:
     exact: Ints
 
     def __bool__(self) -> bool:
-        return bool(len(self.pooled) or len(self.single) or self.means or self.variances)
+        return bool(len(self.single) or self.means or self._adds_up)
+
+    @property
+    def _adds_up(self) -> bool:
+        return bool(len(self.pooled) or self.variances or (self.squared != SHARED).any())
 
     @property
     def weights(self) -> Floats:
@@ -60,7 +66,7 @@ class Limits:
 
     def may_bind(self, x: Floats) -> bool:
         rows = np.concatenate([self.single, *(rows for _, rows in self.means)])
-        return bool(len(self.pooled) or self.variances or tight(self.model.form, rows, x).any())
+        return self._adds_up or bool(tight(self.model.form, rows, x).any())
 
     def applied(self, form: StandardForm, weights: Floats) -> StandardForm:
         """``form`` at these weights. It begins with the model's own columns, rows and cones."""
@@ -74,6 +80,11 @@ class Limits:
         left_out = np.flatnonzero(np.r_[weights == 0, False][self.owners.row])
         lower, upper, cones = form.row_lower.copy(), form.row_upper.copy(), form.cones
         lower[left_out], upper[left_out] = -np.inf, np.inf
+        if cones is not None:
+            factors = np.ones(len(cones.offset))
+            factors[: len(self.squared)] = np.r_[np.sqrt(weights / before), 1][self.squared]
+            matrix = sp.csr_array(sp.diags_array(factors) @ cones.matrix)
+            cones = replace(cones, matrix=matrix, offset=factors * cones.offset)
         for table, rows in self.variances:
             assert cones is not None and own.cones is not None
             block = own.cones.matrix[rows]
@@ -87,49 +98,63 @@ class Limits:
 
 
 def find_limits(model: LossModel, owners: Owners, tables: list[Table]) -> Limits:
-    form = model.form
-    links = form.rows if form.cones is None else sp.vstack([form.rows, form.cones.matrix], "csr")
+    form, none = model.form, np.zeros(0, dtype=int)
+    for row in (pooled := pooled_rows(form, owners))[_priced_through(model, owners, pooled)]:
+        raise coupled(form, row)
+    # A link is a row or a cone, and a line is a row or one of a cone's rows.
+    lines = form.rows if form.cones is None else sp.vstack([form.rows, form.cones.matrix], "csr")
     link = np.r_[np.arange(form.n_rows), form.n_rows + cone_of_row(form)]
-    seeds = np.r_[owners.row, owners.cone]
-    shared = np.flatnonzero((seeds[link] == SHARED) & (np.diff(links.indptr) > 1))
-    single, untraced, exact = (np.zeros(0, dtype=int) for _ in range(3))
-    means, variances = [], []
+    seeds, line_owner = np.r_[owners.row, owners.cone], np.full(len(link), SHARED)
+    shared = np.flatnonzero((seeds[link] == SHARED) & (np.diff(lines.indptr) > 1))
+    single, untraced, exact, means, variances = none, none, none, [], []
     for table in tables:
-        for cone in np.unique(link[shared]) if form.cones else ():
-            rows = np.flatnonzero(link == cone)
-            if cone >= form.n_rows and table.is_root(links[rows]):
-                variances.append((table, rows - form.n_rows))
-                shared = shared[link[shared] != cone]
-        found, samples = table.samples_in(links[shared])
-        single = np.r_[single, link[shared[found]]]
-        if samples is None or len(np.unique(link[shared[found]])) < len(found):
-            untraced = np.r_[untraced, link[shared[found]]]
+        cones, sizes = np.unique(link[shared], return_counts=True)
+        for cone in cones[(cones >= form.n_rows) & (sizes > 1)]:
+            if table.is_root(lines[rows := np.flatnonzero(link == cone)]):
+                shared = np.setdiff1d(shared, rows)
+                if not _priced_through(model, owners, cone[None]):
+                    variances.append((table, rows - form.n_rows))
+        found, samples = table.samples_in(lines[shared])
+        found, shared = shared[found], np.delete(shared, found)
+        alone = np.bincount(link[found], minlength=len(seeds))[link[found]] == 1
+        single = np.r_[single, link[found[alone]]]
+        if samples is None:
+            untraced = np.r_[untraced, link[found]]
         else:
-            seeds[link[shared[found]]] = samples
-        shared = np.delete(shared, found)
-        rows = shared[table.is_mean(links[shared]) & (shared < form.n_rows)]
+            seeds[link[found[alone]]], line_owner[found[~alone]] = samples[alone], samples[~alone]
+        rows = shared[table.is_mean(lines[shared]) & (shared < form.n_rows)]
         shared = np.setdiff1d(shared, rows)
         unclear = _priced_through(model, owners, rows) | table.has_offsets
         exact = np.r_[exact, rows[unclear]]
         if not unclear.all():
             means.append((table, rows[~unclear]))
 
-    for row in (pooled := pooled_rows(form, owners))[_priced_through(model, owners, pooled)]:
-        raise coupled(form, row)
-    traced = np.setdiff1d(single, untraced)
-    if len(traced):
-        untraced = single
-        with suppress(ModelError):
-            wider = find_owners(model, seeds)
-            if not _priced_through(model, wider, pooled_rows(form, wider)).any():
-                owners, untraced = wider, np.setdiff1d(single, traced)
-    if len(single) or len(exact):
+    if len(np.setdiff1d(single, untraced)):
+        if (wider := _widened(model, seeds)) is None:
+            untraced = single
+        else:
+            owners, pooled = wider, pooled_rows(form, wider)
+    inside = np.flatnonzero(np.isin(link, pooled[pooled >= form.n_rows]))
+    entries = sp.coo_array(lines[inside])
+    np.maximum.at(line_owner, inside[entries.row], owners.column[entries.col])
+    squared = np.flatnonzero(line_owner != SHARED)
+    line_owner[squared[_priced_through(model, owners, link[squared])]] = SHARED
+    if len(single) or len(untraced) or len(exact):
         defining, prices = definitions(model)
         idle = np.r_[defining[prices == 0], link[form.n_rows :]]
         single, untraced = np.setdiff1d(single, idle), np.setdiff1d(untraced, idle)
         exact = np.setdiff1d(exact, defining)
-    pooled = pooled_rows(form, owners)
-    return Limits(model, owners, pooled, tuple(means), tuple(variances), single, untraced, exact)
+    parts = pooled[pooled < form.n_rows], line_owner[form.n_rows :], tuple(means), tuple(variances)
+    return Limits(model, owners, *parts, single, untraced, exact)
+
+
+def _widened(model: LossModel, seeds: Ints) -> Owners | None:
+    """The owners with these rows and cones as the samples' own, if they then are mere limits."""
+    try:
+        owners = find_owners(model, seeds)
+    except ModelError:
+        return None
+    return None if _priced_through(model, owners, pooled_rows(model.form, owners)).any() else owners
 
 
 def tight(form: StandardForm, rows: Ints, x: Floats) -> Bools:
@@ -146,7 +171,7 @@ def _plus(matrix: Sparse, change: Sparse) -> Sparse:
 
 
 def _priced_through(model: LossModel, owners: Owners, rows: Ints) -> Bools:
-    """Whether each row leads to a cost, through columns that no sample uses.
+    """Whether each row or cone leads to a cost, through columns that no sample uses.
 
     Its average is then a term of the objective, and no mere limit.
     """
@@ -156,7 +181,7 @@ def _priced_through(model: LossModel, owners: Owners, rows: Ints) -> Bools:
     used = np.zeros(form.n_columns, dtype=bool)
     for matrix in (form.rows[owners.row != SHARED], model.costs.linear, model.costs.factor):
         used[matrix.indices] = True
-    edges = abs(form.rows[:, ~used])
+    edges = link_pattern(form)[:, ~used]
     part = connected_components(sp.block_array([[None, edges], [edges.T, None]]))[1]
     priced = (outside.linear != 0) | (outside.matrix.diagonal() != 0)
-    return np.isin(part[rows], part[form.n_rows :][priced[~used]])
+    return np.isin(part[rows], part[edges.shape[0] :][priced[~used]])

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pyomo.core import Param, Var
+from pyomo.core import Constraint, Objective, Param, Var
+from pyomo.core.expr import numeric_expr
 from pyomo.core.expr.visitor import identify_mutable_parameters
 
 from debias_solvers.adapters import pyomo as adapter
 from debias_solvers.adapters.base import Reading
 from debias_solvers.adapters.loss.parameters import (
     ParameterReader,
+    Slopes,
     estimate_in_score,
     not_a_parameter,
     refused_value,
@@ -19,6 +21,13 @@ from debias_solvers.adapters.loss.parameters import (
 from debias_solvers.adapters.pyomo.components import layout_of
 from debias_solvers.arrays import Floats
 from debias_solvers.layout import Layout
+
+BENT = (
+    numeric_expr.UnaryFunctionExpression,
+    numeric_expr.MinExpression,
+    numeric_expr.MaxExpression,
+    numeric_expr.Expr_ifExpression,
+)
 
 
 class Parameters(ParameterReader):
@@ -41,6 +50,25 @@ class Parameters(ParameterReader):
         super().__init__([entry for param in mutable for entry in param._data.values()])
         self._model = model
         self.variables = [var for var in model.component_objects(Var) if len(var)]
+
+    def slopes(
+        self, values: Floats, reading: Reading, symmetric: Sequence[bool]
+    ) -> dict[str, Slopes] | None:
+        return None if self._is_bent() else super().slopes(values, reading, symmetric)
+
+    def _is_bent(self) -> bool:
+        """Whether numbers come from a function like ``abs(mean)``, whose kink a probe may miss."""
+        moving = {id(entry) for entries in self._entries for entry in entries}
+        parts = self._model.component_data_objects((Objective, Constraint), active=True)
+        nodes = [part.expr for part in parts]
+        nodes += [b for var in self.variables for v in var.values() for b in (v.lower, v.upper)]
+        for node in nodes:
+            if isinstance(node, BENT):
+                if any(id(entry) in moving for entry in identify_mutable_parameters(node)):
+                    return True
+            else:
+                nodes += getattr(node, "args", ())
+        return False
 
     def _assign(self, values: Sequence[Floats]) -> None:
         for entries, numbers in zip(self._entries, values, strict=True):

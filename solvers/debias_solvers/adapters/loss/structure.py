@@ -37,7 +37,7 @@ def find_owners(model: LossModel, seeds: Ints | None = None) -> Owners:
     ``seeds`` has a sample, or ``SHARED``, for each row and then each cone to spread from as well.
     """
     form, costs, n = model.form, model.costs, model.samples.size
-    links = sp.vstack([_pattern(form.rows), _cone_pattern(form)], format="csr")
+    links = link_pattern(form)
     outside = model.certain + model.penalty
     priced = (outside.linear != 0) | (abs(outside.matrix).sum(axis=0) != 0)
     column, link = np.full(form.n_columns, SHARED), np.full(links.shape[0], SHARED)
@@ -48,6 +48,7 @@ def find_owners(model: LossModel, seeds: Ints | None = None) -> Owners:
         link, seeded = seeds.copy(), np.flatnonzero(seeds != SHARED)
         reach = reach + _one_hot(link[seeded], n).T @ links[seeded]
     pooled = np.zeros(len(link), dtype=bool)
+    may_pool = (np.arange(len(link)) < form.n_rows) | (seeds is not None)
     while reach.nnz:
         reach = sp.csc_array(reach)
         visitors = np.diff(reach.indptr) * ~settled
@@ -59,7 +60,7 @@ def find_owners(model: LossModel, seeds: Ints | None = None) -> Owners:
         own = ~priced[lone] & _per_sample(model.variable, lone, visitor, rivals, n)
         column[lone[own]] = visitor[own]
         claims = sp.csr_array(links[:, lone[own]] @ _one_hot(visitor[own], n))
-        pooled[: form.n_rows] |= ((np.diff(claims.indptr) == n) & (link == SHARED))[: form.n_rows]
+        pooled |= (np.diff(claims.indptr) == n) & (link == SHARED) & may_pool
         rows = np.flatnonzero(np.diff(claims.indptr) * ~pooled)
         claimant = claims.indices[claims.indptr[rows]]
         fresh = link[rows] == SHARED
@@ -81,10 +82,9 @@ def find_owners(model: LossModel, seeds: Ints | None = None) -> Owners:
 
 
 def pooled_rows(form: StandardForm, owners: Owners) -> Ints:
-    """The shared rows that add up every sample's own columns."""
-    shared = np.flatnonzero(owners.row == SHARED)
-    pooled: Ints = shared[abs(form.rows[shared]) @ (1.0 * (owners.column != SHARED)) > 0]
-    return pooled
+    """The shared rows, and after them cones, that hold every sample's own columns."""
+    holds = link_pattern(form) @ (1.0 * (owners.column != SHARED)) > 0
+    return np.flatnonzero(holds & (np.r_[owners.row, owners.cone] == SHARED))
 
 
 def predicts(model: LossModel, owners: Owners) -> bool:
@@ -152,11 +152,12 @@ def cone_of_row(form: StandardForm) -> Ints:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def _cone_pattern(form: StandardForm) -> Sparse:
+def link_pattern(form: StandardForm) -> Sparse:
+    """The columns that each row, and then each cone, holds."""
     if form.cones is None:
-        return sp.csr_array((0, form.n_columns), dtype=np.float32)
+        return _pattern(form.rows)
     members = _one_hot(cone_of_row(form), len(form.cones.cones))
-    return members.T @ _pattern(form.cones.matrix)
+    return sp.vstack([_pattern(form.rows), members.T @ _pattern(form.cones.matrix)], format="csr")
 
 
 def restricted(
