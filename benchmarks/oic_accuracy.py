@@ -208,7 +208,7 @@ def studies(part, data):
         yield two_stage_study(rng, 50, 5, 130)
     elif part == "limits":
         population = models.returns(rng, POPULATION, 10)
-        yield cvar_study("CVaR with a target return", population, 100, 150, target=0.75)
+        yield cvar_study("CVaR with a target return", population, 100, 150, target=0.6)
         yield limit_study("Return within a CVaR limit", population, 100, 150, cvar=1.0)
         yield limit_study("Return within a variance limit", population, 50, 150, variance=1.0)
     elif data is not None:
