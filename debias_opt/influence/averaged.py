@@ -82,6 +82,9 @@ class AveragedFit(Fit):
                 yield self._costs(self._kinked.columns(z)).__getitem__
 
     def _general_refit(self, counts: Ints) -> Scorer:
+        general = self._point is None and not self._limits
+        if general and (near := self._program.solve_nearby(counts)):
+            return self._costs(self._recourse.complete(*near)).__getitem__
         weights = counts / counts.sum()
         point, x = solve_within(self._limits, self._solve, weights)
         return lambda samples: self._costs(self._settled(point, x, counts, samples))[samples]

@@ -10,14 +10,14 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from debias_opt.influence.nearby import MAX_ENTRIES, Nearby
+from debias_opt.influence.nearby import Nearby
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
-from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted
+from debias_solvers.adapters.loss.structure import SHARED, Owners, pooled_rows, restricted
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.engines.highs.lp import HighsLP
 from debias_solvers.engines.registry import build_engine
-from debias_solvers.errors import InfeasibleError, ModelError
+from debias_solvers.errors import InfeasibleError, ModelError, SolveError
 from debias_solvers.form import StandardForm
 from debias_solvers.options import SolverOptions
 
@@ -30,6 +30,7 @@ JITTER = 1e-6
 # many rows an interior point finds the first basis sooner.
 INTERIOR_ROWS = 2_000
 NEARBY_ROWS = 1_000  # with fewer, a warm solve of the whole model is as quick
+NEARBY_SHARE = 0.3  # of the observations: leaving out more meets too many constraints
 
 
 def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
@@ -96,28 +97,27 @@ class Program:
                 return x
         return self._solve_without(weights == 0, objective, form).x
 
-    def solve_nearby(self, weights: Floats) -> tuple[Floats, Ints] | None:
-        """A quicker solve of a linear program, for weights that have hardly changed.
+    def solve_nearby(self, counts: Ints) -> tuple[Floats, Ints] | None:
+        """A quicker solve of a large model, for counts that have hardly changed.
 
         It returns the columns, and the samples whose recourse they leave open. None if it fails.
         """
-        if (nearby := self._nearby) is None:
+        left_out = int(abs(counts - self.model.counts).sum())
+        if left_out > NEARBY_SHARE * counts.sum() or (nearby := self._nearby) is None:
             return None
         self.solves += 1
-        if (found := nearby.solve(self._objective(weights * self._jitter).linear)) is None:
-            return None
-        x, kinked = found
-        unsettled = np.flatnonzero(kinked & (weights == 0))
-        return None if len(unsettled) and not self._always_feasible else (x, unsettled)
+        return nearby.solve(counts / counts.sum() * self._jitter, left_out)
 
     @cached_property
     def _nearby(self) -> Nearby | None:
-        rows, shared = self._form.n_rows, (self.owners.column == SHARED).sum()
-        if not (self._warm and rows >= NEARBY_ROWS and rows * shared <= MAX_ENTRIES):
+        form, owners, costs = self._form, self.owners, self.model.costs
+        if costs.curved or form.integer.any() or form.cones or not self._warm:
+            return None
+        if (owners.row != SHARED).sum() < NEARBY_ROWS or len(pooled_rows(form, owners)):
             return None
         try:
-            return Nearby(self._form, self.owners, self.optimum.x, self.model.samples.size)
-        except RuntimeError:  # a singular factor, where the optimum is not a vertex
+            return Nearby(form, owners, costs.linear, self._outside, self.optimum.x)
+        except SolveError:
             return None
 
     def _solve_without(
@@ -212,8 +212,10 @@ class Recourse:
             objective = model.costs.total(1.0 * wanted[:-1]).substituted(basis, x)
         form = restricted(model.form, columns, rows, cones, x)
         self.solves += 1
+        # The structured engines take longer to set up than one small solve saves.
+        engine = None if model.costs.curved else HighsLP.detect(form, SolverOptions())
         try:
-            x[columns] = engine_for(form, objective).solve(objective.linear).x
+            x[columns] = (engine or engine_for(form, objective)).solve(objective.linear).x
         except InfeasibleError:
             raise no_recourse() from None
         return x

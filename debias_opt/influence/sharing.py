@@ -28,12 +28,12 @@ def shared_refits(
     shared, base = program.owners.column == SHARED, model.costs.at(fitted)
     costs, waiting = np.empty(len(samples)), np.ones(len(samples), dtype=bool)
     for k in _tour(gradients[samples] / unit, waiting):
-        weights = model.counts.astype(float)
-        weights[i := samples[k]] -= 1
-        weights /= weights.sum()
+        counts = model.counts.copy()
+        counts[i := samples[k]] -= 1
+        weights = counts / counts.sum()
         served = np.arange(len(samples)) == k
         peers = waiting & (group == group[k])
-        if peers.sum() <= 2 and (near := program.solve_nearby(weights)):
+        if peers.sum() <= 2 and (near := program.solve_nearby(counts)):
             costs[k], waiting[k] = costs_at(recourse.complete(*near))[i], False
             continue
         optimum = program.solve(weights)

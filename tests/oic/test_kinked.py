@@ -1,11 +1,19 @@
-"""Models of hinges, against cold CVXPY solves of the model built again from the kept rows."""
+"""Piecewise-linear losses, against cold CVXPY solves of a model built from the kept rows."""
 
 import cvxpy as cp
 import numpy as np
 import pytest
 
-from debias_opt import DistributionallyRobust, InfeasibleError, SampleAverage, UnboundedError, oic
+from debias_opt import (
+    DistributionallyRobust,
+    InfeasibleError,
+    ModelError,
+    SampleAverage,
+    UnboundedError,
+    oic,
+)
 from debias_opt.influence import branching
+from debias_opt.influence.program import Program
 from tests.oic.checks import LOO, solve
 
 D = 4
@@ -40,6 +48,12 @@ def deviations(rows, x):
     return 0.3 * over + 0.7 * under, 0, [residual(rows, x) == over - under]
 
 
+def tiers(rows, x):
+    """Of these pieces, one is parallel to another and one is never the greatest."""
+    miss = residual(rows, x)
+    return -cp.minimum(miss, -0.7 * miss, 3 - 2.9 * miss, miss + 1, 5 + 0.1 * miss), 0, []
+
+
 def sales(rows, x):
     sold = cp.Variable((len(rows), D), nonneg=True)
     rules = [sold <= x[None], sold <= abs(rows[:, :-1])]
@@ -50,7 +64,8 @@ def sales(rows, x):
 MODELS = {
     "deviations": lambda r, x: (cp.abs(residual(r, x)), 0, []),
     "quantile by equalities": deviations,
-    "tube": lambda r, x: (cp.pos(residual(r, x) - 1) + cp.neg(residual(r, x) + 1), 0, [x <= 0.5]),
+    "tube": lambda r, x: (cp.pos(cp.abs(residual(r, x)) - 1), 0, [x <= 0.5]),
+    "tiers": tiers,
     "hinge and ridge": lambda r, x: (margin(r, x), 0.1 * cp.sum_squares(x[1:]), []),
     "hinge and lasso": lambda r, x: (margin(r, x), 0.05 * cp.norm1(x), []),
     "budget": lambda r, x: (stocking(r, x), 0, [np.sqrt([1, 2, 3, 5]) @ x <= 1, x >= 0]),
@@ -132,6 +147,57 @@ def test_leave_one_out_on_the_terms_near_a_kink(name):
         held = alone.var_dict["x"] == others.var_dict["x"].value
         expected = solve(cp.Problem(alone.objective, [*alone.constraints, held]))
         assert found[i] == pytest.approx(expected, abs=1e-6)
+
+
+def transfers(rows, x):
+    moved, short = (cp.Variable((len(rows), D), nonneg=True) for _ in range(2))
+    supply = x[None] - moved + moved[:, np.roll(np.arange(D), 1)] + short
+    return cp.sum(moved + 5.3 * short, axis=1), np.sqrt([2, 3, 5, 7]) @ x, [supply >= rows[:, :-1]]
+
+
+def blend(rows, x):
+    """Equalities, bounds on both sides and a curved first stage."""
+    made = cp.Variable((len(rows), D), bounds=[0, 3])
+    bought = cp.Variable(len(rows), nonneg=True)
+    rules = [
+        made <= x[None] + abs(rows[:, :-1]),
+        cp.sum(made, axis=1) + bought == 9 + rows[:, -1] / 2,
+    ]
+    return made @ np.arange(1, D + 1) + 9 * bought, cp.sum_squares(x), rules
+
+
+RECOURSE = {
+    "transfers": transfers,
+    "blend": blend,
+    "greatest": lambda r, x: (cp.max(cp.abs(r[:, :-1] - x[None]), axis=1), 0, [cp.sum(x) >= 0.1]),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("name", RECOURSE)
+def test_general_recourse_is_refitted_on_the_bounds_near_binding(name, kind, monkeypatch):
+    monkeypatch.setitem(MODELS, name, RECOURSE[name])
+    monkeypatch.setattr(Program, "solve", None)
+    rows, rng = table(3, 400, kind), np.random.default_rng(0)
+    problem, loss = built(name, rows)
+    fit = SampleAverage(problem, loss, penalty=False).fit()
+    for left_out in (1, 1, 20):
+        counts = rng.permutation(np.arange(400) >= left_out).astype(int)
+        costs = fit.refit(counts)(np.arange(400))
+        others = built(name, rows[counts > 0])[0]
+        assert costs[counts > 0].mean() == pytest.approx(solve(others), rel=1e-7)
+        if kind == "plain" and name != "greatest":
+            held = problem.var_dict["x"] == others.var_dict["x"].value
+            whole = solve(cp.Problem(problem.objective, [*problem.constraints, held]))
+            assert costs.mean() == pytest.approx(whole, rel=1e-6)
+
+
+def test_a_large_refit_is_not_held_back_by_the_left_out_sample():
+    demand = np.random.default_rng(0).gamma(4, 5, 1500)
+    capacity, made = cp.Variable(), cp.Variable(1500)
+    problem = cp.Problem(cp.Minimize(capacity + cp.mean(made)), [made >= demand, made <= capacity])
+    with pytest.raises(ModelError, match="infeasible for that sample"):
+        oic(problem, made)
 
 
 def test_a_coefficient_that_one_sample_fixes_is_forgotten_with_it():
