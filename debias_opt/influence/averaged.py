@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,12 @@ from debias_opt.influence.branching import Branching
 from debias_opt.influence.fit import Fit, Linearised, ModelDecision, Scorer, checked_score, slopes
 from debias_opt.influence.hinges import Hinges
 from debias_opt.influence.kinked import Kinked
-from debias_opt.influence.leverage import Moves, leave_out
+from debias_opt.influence.leverage import Moves, exact_steps, leave_out
 from debias_opt.influence.limited import check_limits, solve_within
 from debias_opt.influence.newton import Point, Smooth
 from debias_opt.influence.program import Limit, Program, Recourse
 from debias_opt.influence.sharing import shared_refits
-from debias_solvers.adapters.loss.curves import Expansion
+from debias_solvers.adapters.loss.curves import Curves, Expansion
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import LossModel
 from debias_solvers.adapters.loss.structure import SHARED, Owners, signature
@@ -35,7 +35,7 @@ class AveragedFit(Fit):
     def __init__(self, model: LossModel, owners: Owners, limits: Limits) -> None:
         self.model, self.owners, self._limits = model, limits.owners, limits
         self.samples, self.counts, self.sense = model.samples, model.counts, model.form.sense
-        self.signature = signature(model, owners)
+        self._loss_owners = owners
         self.n_decisions = max(int((model.variable[self.owners.column == SHARED] >= 0).sum()), 1)
         self._smooth = None if len(limits.pooled) else Smooth.of(model, owners)
         self._recourse = Recourse(model, owners)
@@ -62,6 +62,10 @@ class AveragedFit(Fit):
         chosen = chosen if len(chosen) else np.arange(len(model.variables))
         found = [values[model.variables[k]] for k in chosen.tolist()]
         self.x = found[0] if len(found) == 1 else found
+
+    @cached_property
+    def signature(self) -> Floats:  # type: ignore[override]
+        return signature(self.model, self._loss_owners)
 
     @property
     def solves(self) -> int:  # type: ignore[override]
@@ -105,24 +109,25 @@ class AveragedFit(Fit):
     def leave_one_out(self, samples: Ints) -> Floats:
         if self._limits:
             return super().leave_one_out(samples)
-        if self._kinked is not None:
-            return self._kinked_refits(self._kinked, samples)
+        if (kinked := self._kinked) is not None:
+            found, hinges = kinked.leave_one_out(samples), kinked.hinges
+            costs = hinges.paired_costs(found, samples)
+            costs += self.model.certain.substituted(hinges.basis, hinges.origin).at(found)
+            return self._completed(costs, samples, lambda k: kinked.columns(found[k]))
         if self._point is None and not (self._program.engine.form.curved or self._is_integer):
             return shared_refits(self._program, self._recourse, self._costs, samples)
-        if self._point is None or not self._trained.costs.quadratic or self._moves is None:
+        if (moves := self._moves) is None or not isinstance(curves := self._trained.costs, Curves):
             return super().leave_one_out(samples)
-        # The Newton step of a quadratic is exact while the active set stays.
-        moves = self._moves
-        costs = self.costs[samples]
-        crossing = moves.crossing[samples]
-        costs[crossing] = super().leave_one_out(samples[crossing])
-        steady = samples[~crossing]
-        if self._is_own_loss:
-            costs[~crossing] = (self.costs + self._rises(moves)[1])[steady]
+        assert self._point is not None
+        z, smooth = self._point.optimum.x, self._trained
+        if curves.quadratic:  # its Newton step is exact while the active set stays
+            rises = self._rises(moves)[1] if self._is_own_loss else 0.0
+            steps, costs = moves.newton, np.where(moves.crossing, np.nan, self.costs + rises)
+            steps, costs = steps[samples], costs[samples]
         else:
-            z = self._point.optimum.x
-            costs[~crossing] = np.array([self._costs_at(z + moves.newton[i])[i] for i in steady])
-        return costs
+            steps, costs = exact_steps(curves, smooth.outside, z, moves, self.counts, samples)
+            costs += self.model.certain.substituted(smooth.basis, smooth.origin).at(z + steps)
+        return self._completed(costs, samples, lambda k: smooth.lift(z + steps[k]))
 
     # What is trained, where that differs from what is scored, is up to these five.
 
@@ -173,15 +178,13 @@ class AveragedFit(Fit):
         kinked = self._build_kinked(hinges)
         return None if np.isnan(kinked.z).any() else kinked
 
-    def _kinked_refits(self, kinked: Kinked, samples: Ints) -> Floats:
-        z, hinges = kinked.leave_one_out(samples), kinked.hinges
-        certain = self.model.certain.substituted(hinges.basis, hinges.origin)
-        costs: Floats = hinges.paired_costs(z, samples) + certain.at(z)
-        for k in np.flatnonzero(np.isnan(costs) | (self.model.score is not None)):
+    def _completed(self, costs: Floats, samples: Ints, columns: Callable[[int], Floats]) -> Floats:
+        """Refit where a shortcut left NaN. Elsewhere a score judges the shortcut's columns."""
+        for k, i in enumerate(samples):
             if np.isnan(costs[k]):
-                costs[k] = self._general_refit(self.without(samples[k]))(samples[[k]])[0]
-            else:
-                costs[k] = self._costs(kinked.columns(z[k]))[samples[k]]
+                costs[k] = self._general_refit(self.without(i))(samples[[k]])[0]
+            elif self.model.score is not None:
+                costs[k] = self._costs(columns(k))[i]
         return costs
 
     def _program_solution(self) -> Floats | None:
@@ -203,7 +206,8 @@ class AveragedFit(Fit):
     ) -> Point | None:
         self._newton_solves += 1
         try:
-            return (smooth or self._trained).solve(weights, z, at)
+            warm = self._point if smooth is self._trained else None
+            return (smooth or self._trained).solve(weights, z, at, warm)
         except SolveError:
             if self._trained.costs.quadratic:
                 raise

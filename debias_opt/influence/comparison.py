@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -77,12 +78,13 @@ class Comparison:
             fit = procedure.fit()
         if not self._entries:
             self._samples, self._counts, self._sense = fit.samples, fit.counts, fit.sense
-            self._reckoning, self._order = procedure.reckoning, Dealer.order_of(fit)
+            self._reckoning, self._order = procedure.reckoning, cache(partial(Dealer.order_of, fit))
         place = self._aligned(name, fit.samples, fit.counts, fit.sense)
         reckoning = procedure.reckoning
         self._rescale |= reckoning.differs_in_units(self._reckoning, name, int(fit.counts.sum()))
         with _bounded("The model becomes unbounded once some samples are left out"):
-            found = score(fit, self._method, Dealer(fit.counts, place[self._order], self._seed))
+            dealer = Dealer(fit.counts, lambda: place[self._order()], self._seed)
+            found = score(fit, self._method, dealer)
         self._scored = found.counts[place]
         weights, sense, index = found.counts / found.counts.sum(), fit.sense, fit.samples
         shares = sense * (weights * found.costs - fit.weights * fit.costs)

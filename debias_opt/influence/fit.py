@@ -22,6 +22,7 @@ from debias_solvers.numeric import as_numbers
 Scorer: TypeAlias = Callable[[Ints], Floats]  # one decision's cost on each of the given samples
 
 STEP = 0.05  # of a typical leave-one-out move, for central differences
+NUDGE = 1e-5  # of such a move: too little to meet a jump, and enough to show a slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,13 +140,18 @@ def slopes(costs: Callable[[Floats], Floats], x: Floats, moves: Floats) -> Float
     """The derivative of each sample's cost along its own row of ``moves``.
 
     It takes central differences along the principal axes of the moves, which keep to the active
-    constraints.
+    constraints. All are NaN where the costs change in jumps alone, as a count of errors does.
     """
     unit = np.sqrt((moves**2).mean(axis=0))
     moving = np.flatnonzero(unit > 1e-12 * abs(x))
     scaled = moves[:, moving] / unit[moving]
     sizes, axes = np.linalg.eigh(scaled.T @ scaled / len(moves))
     total, step = np.zeros(len(moves)), np.zeros(len(x))
+    step[moving] = axes @ np.sqrt(abs(sizes)) * unit[moving]
+    if np.array_equal(here := costs(x), costs(x + NUDGE * step)):
+        far = 3 * np.sqrt(len(moves)) * step  # a few standard errors of the decision
+        if not all(np.allclose(here, costs(x + sign * far), 1e-9, 0) for sign in (1, -1)):
+            return total + np.nan
     for k in np.flatnonzero(sizes > 1e-12):
         length = STEP * np.sqrt(sizes[k])
         step[moving] = length * axes[:, k] * unit[moving]

@@ -8,20 +8,24 @@ curvature out of K as well, by the Woodbury identity, gives a full Newton step.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from debias_opt.influence.newton import Point, Smooth, free_inverse, is_free
-from debias_solvers.adapters.loss.curves import Expansion, scaled_columns
+from debias_solvers.adapters.loss.curves import Curves, Expansion, scaled_columns
+from debias_solvers.adapters.loss.model import Quadratic
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.engines.base import Sensitivity
 from debias_solvers.engines.kkt import KKT
 from debias_solvers.form import StandardForm
 
 CHUNK_ENTRIES = 2**20
+CACHED_ENTRIES = 2**16  # of an array that is passed over many times
+MAX_CORRECTIONS = 12
+SETTLED = 1e-6  # a correction below this share of a typical move
 SINGULAR = 1e-7  # a leverage within this of one: the sample alone fixes part of the decision
 
 
@@ -34,12 +38,16 @@ class Moves:
         newton: The Newton steps. NaN where the rest of the data leave the decision open.
         bend: Half the sample's own curvature along its Newton step.
         crossing: Whether that step may change the active set.
+        inverse: K, for the objective without one observation.
+        crosses: Whether steps, with the changes that they make to the gradient, may change it.
     """
 
     first_order: Floats
     newton: Floats
     bend: Floats
     crossing: Bools
+    inverse: Floats
+    crosses: Callable[[Floats, Floats], Bools]
 
 
 def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Moves | None:
@@ -80,11 +88,48 @@ def leave_out(smooth: Smooth, point: Point, at: Expansion, counts: Ints) -> Move
         bend[samples] = (sizes * (vectors @ newton[samples, :, None])[..., 0] ** 2).sum(axis=1) / 2
     if common.any():
         bend += ((newton @ common_hessian) * newton).sum(axis=1) / 2
-    crossing = np.isnan(newton.sum(axis=1))
-    if not is_free(smooth.form):
-        forces = newton @ (hessian - lost) - pushes
-        crossing |= _crossing(smooth.form, point.optimum.x, duals, newton, forces, 1 - 1 / total)
-    return Moves(loads @ first, newton, bend, crossing)
+
+    def crosses(steps: Floats, forces: Floats) -> Bools:
+        crossing: Bools = np.isnan(steps.sum(axis=1))
+        if not is_free(smooth.form):
+            crossing |= _crossing(smooth.form, point.optimum.x, duals, steps, forces, 1 - 1 / total)
+        return crossing
+
+    crossing = crosses(newton, newton @ (hessian - lost) - pushes)
+    return Moves(loads @ first, newton, bend, crossing, second, crosses)
+
+
+def exact_steps(
+    costs: Curves, outside: Quadratic, z: Floats, moves: Moves, counts: Ints, samples: Ints
+) -> tuple[Floats, Floats]:
+    """The moves to the optima without each sample, and its cost there. NaN if it takes a solve.
+
+    Each Newton step is corrected with the same K and the true gradient, until that moves it no
+    further. It is then an optimum, unless the active set has changed.
+    """
+    total, steps = int(counts.sum()), moves.newton[samples]
+    shrink, found = 1 - 1 / total, np.full(len(samples), np.nan)
+    fitted = shrink * costs.weighted(z[None], counts[None] / total)[1]
+    forces, unit = np.zeros_like(steps), np.sqrt((moves.first_order**2).mean(axis=0))
+    enough = SETTLED * unit + 1e-12 * (abs(z) + unit.max())
+    width = max(CACHED_ENTRIES // (len(counts) + len(costs.shift)), 8)
+    for start in range(0, len(samples), width):
+        going = start + np.flatnonzero(~moves.crossing[samples[start : start + width]])
+        for _ in range(MAX_CORRECTIONS):
+            if not len(going):
+                break
+            own = np.arange(len(going)), samples[going]
+            weights = np.tile(counts / total, (len(going), 1))
+            weights[own] -= 1 / total
+            values, gradients = costs.weighted(z + steps[going], weights)
+            forces[going] = gradients - fitted + shrink * steps[going] @ outside.matrix
+            change = forces[going] @ moves.inverse
+            still = (abs(change) <= enough).all(axis=1) & np.isfinite(values).all(axis=1)
+            found[going[still]] = values[own][still]
+            going, change = going[~still], change[~still]
+            steps[going] -= change
+    found[moves.crosses(steps, forces)] = np.nan
+    return steps, found
 
 
 def _split(curvature: Sparse) -> tuple[Sparse, Floats]:

@@ -14,6 +14,7 @@ from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted, shared_coordinates
 from debias_solvers.arrays import Floats, Ints, Sparse
 from debias_solvers.engines.base import Engine, Optimum
+from debias_solvers.engines.curved import engine as curved
 from debias_solvers.errors import UnboundedError
 from debias_solvers.form import StandardForm
 
@@ -92,11 +93,13 @@ class Smooth:
         x: Floats = self.basis @ z + self.origin
         return x
 
-    def solve(self, weights: Floats, z: Floats, at: Expansion | None = None) -> Point | None:
+    def solve(
+        self, weights: Floats, z: Floats, at: Expansion | None = None, warm: Point | None = None
+    ) -> Point | None:
         """Steps from ``z``, where the costs are ``at``. None if they do not converge.
 
-        A quadratic needs one step. Each is solved from cold, so that where the optimum is not
-        unique it owes nothing to ``z``.
+        A quadratic needs one step. Where its optimum is not unique it is solved from cold, so that
+        it owes nothing to ``z``, and else by the engine of ``warm``, which has the same form.
         """
         value = np.inf  # since z may be infeasible
         for _ in range(MAX_STEPS):
@@ -105,10 +108,10 @@ class Smooth:
                 return None
             hessian = at.hessian(weights)
             if self.costs.quadratic:
-                return self._step(weights @ at.gradients, hessian, z)
+                return self._step(weights @ at.gradients, hessian, z, warm)
             size = weights @ abs(at.values - weights @ at.values) + 1e-6 * abs(at.values).mean()
             try:
-                point = self._step(weights @ at.gradients, hessian, z)
+                point = self._step(weights @ at.gradients, hessian, z, warm)
                 move = point.optimum.x - z
                 bend = self.costs.at(z + move) - at.values - at.gradients @ move
                 if weights @ abs(bend) <= CONVERGED * size:
@@ -116,7 +119,7 @@ class Smooth:
             except UnboundedError:
                 # Where the costs are still straight, the slopes' own size limits the step.
                 hessian += DAMPING / size * at.gradients.T @ (weights[:, None] * at.gradients)
-                move = self._step(weights @ at.gradients, hessian, z).optimum.x - z
+                move = self._step(weights @ at.gradients, hessian, z, warm).optimum.x - z
             if (found := self._descend(weights, z, move, value)) is None:
                 return None
             (z, value), at = found, None
@@ -137,13 +140,17 @@ class Smooth:
                 break
         return best
 
-    def _step(self, gradient: Floats, hessian: Floats, z: Floats) -> Point:
-        model = Quadratic(gradient - hessian @ z, sp.csc_array(hessian)) + self.outside
-        if (inverse := free_inverse(self.form, model.matrix.toarray())) is not None:
-            x = -inverse @ model.linear
-            return Point(Optimum(model.linear, x, x), None)
-        engine = engine_for(self.form, model)
-        return Point(engine.solve(model.linear), engine)
+    def _step(self, gradient: Floats, hessian: Floats, z: Floats, warm: Point | None) -> Point:
+        linear = gradient - hessian @ z + self.outside.linear
+        hessian = hessian + self.outside.matrix.toarray()
+        inverse = free_inverse(self.form, hessian)
+        x = None if inverse is None else -inverse @ linear
+        if x is None and warm and isinstance(warm.engine, curved.Quadratic):
+            x = warm.engine.with_hessian(hessian, linear, warm.optimum)
+        if x is not None:
+            return Point(Optimum(linear, x, x), None)
+        engine = engine_for(self.form, Quadratic(linear, sp.csc_array(hessian)))
+        return Point(engine.solve(linear), engine)
 
 
 def is_free(form: StandardForm) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 from itertools import tee
 
 import numpy as np
@@ -16,8 +17,17 @@ from debias_solvers.errors import DataError
 class Dealer:
     """Draws subsets of the observations. They depend on the seed, and not on the rows' order."""
 
-    def __init__(self, counts: Ints, order: Ints, seed: int) -> None:
-        self._place, self._counts, self._seed = np.argsort(order), counts[order], seed
+    def __init__(self, counts: Ints, order: Callable[[], Ints], seed: int) -> None:
+        """``order`` is called at the first draw, since most methods make none."""
+        self._unordered, self._order, self._seed = counts, cache(order), seed
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return self._unordered[self._order()]
+
+    @cached_property
+    def _place(self) -> Ints:
+        return np.argsort(self._order())
 
     @staticmethod
     def order_of(fit: Fit) -> Ints:

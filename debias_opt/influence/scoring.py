@@ -63,7 +63,8 @@ def score(fit: Fit, method: Any, dealer: Dealer) -> Score:
     if rises is None or not np.isfinite(rises).all():
         raise ModelError(
             f"{method} needs derivatives that this procedure lacks, as when its loss is piecewise "
-            "linear, its variables are integer or its Hessian is singular. Use method='auto'."
+            "linear, its score jumps, its variables are integer or its Hessian is singular. Use "
+            "method='auto'."
         )
     return Score(fit.costs + rises, fit.counts, method)
 
@@ -74,6 +75,8 @@ def _automatic(fit: Fit, dealer: Dealer) -> Score:
     if fit.limited:
         return _automatic_folds(fit, dealer, "The constraints move with the data")
     linear = fit.linearise()
+    if linear is not None and np.isnan(linear.first_order).all():
+        return _automatic_folds(fit, dealer, "The score changes in jumps")
     if linear is not None:
         best = linear.first_order if linear.corrected is None else linear.corrected
         size = fit.weights @ abs(best)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import oic_models as models
+from debias_opt import ModelError
 from debias_opt.estimators import CrossValidation
 from debias_opt.influence import (
     DistributionallyRobust,
@@ -94,6 +95,40 @@ def test_influence_matches_differences_of_the_weights(name):
         assert n * first.influence[i] == pytest.approx((up - down) / (2 * step), rel=1e-2)
         cold = reweighted(loss, (np.arange(n) != i) / (n - 1), rest, constraints)[i]
         assert sample_costs(exact, base)[i] == pytest.approx(cold, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["free", "bounded", "softmax"])
+def test_leave_one_out_of_a_curved_loss_takes_few_solves(name):
+    features, outcomes = data(120, 3, 4)
+    x = cp.Variable((3, 2) if name == "softmax" else 3)
+    loss = cp.logistic(-cp.multiply(np.sign(outcomes), features @ x)) if x.ndim == 1 else None
+    if loss is None:
+        labels = np.eye(2)[1 * (outcomes > 0)]
+        loss = cp.log_sum_exp(features @ x, axis=1) - cp.sum(cp.multiply(labels, features @ x), 1)
+    rest, rules = 0.01 * cp.sum_squares(x), []
+    if name == "bounded":  # some refits meet this bound, and others leave it
+        solve(cp.Problem(cp.Minimize(cp.mean(loss) + rest)))
+        rules = [x[0] <= x.value[0] - 0.02, x[1] <= x.value[1] + 0.02]
+    fit = SampleAverage(cp.Problem(cp.Minimize(cp.mean(loss) + rest), rules), loss).fit()
+    found = fit.leave_one_out(np.arange(120))
+    assert 1 < fit.solves < 60 if rules else fit.solves == 1
+    for i in np.argsort(fit.costs - found)[[0, 1, 2, 9, 20, 60]]:
+        cold = reweighted(loss, (np.arange(120) != i) / 119, rest, rules)[i]
+        assert found[i] - fit.costs[i] == pytest.approx(cold - fit.costs[i], rel=1e-3, abs=1e-6)
+
+
+@pytest.mark.parametrize("method", [FirstOrder(), LeverageCorrected()], ids=str)
+@pytest.mark.parametrize("n", [30, 2000])
+def test_a_score_that_jumps_has_no_derivative(method, n):
+    features, outcomes = data(n, 5)
+    problem, loss = models.logistic(features, outcomes)
+    beta = problem.variables()[0]
+    procedure = SampleAverage(problem, loss, score=lambda v: outcomes * (features @ v[beta]) < 0)
+    with pytest.raises(ModelError, match="needs derivatives"):
+        oic(procedure, method=method)
+    assert "jumps" in oic(procedure).notes[0]
+    fixed = cp.Problem(problem.objective, [beta == 0])
+    assert correction(oic(fixed, loss, score=loss, method=method)) == pytest.approx(0)
 
 
 def test_exact_refits_follow_changes_of_the_active_set():

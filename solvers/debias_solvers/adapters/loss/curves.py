@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit
 
 from debias_solvers.arrays import Floats, Ints, Sparse
 
@@ -37,6 +36,12 @@ def _huber(u: Floats, width: float) -> Derivatives:
     return inner * (2 * u - inner), 2 * inner, 2.0 * (inner == u)
 
 
+def _logistic(u: Floats, _: float) -> Derivatives:
+    odds = np.exp(-abs(u))
+    share = 1 / (1 + odds)
+    return np.maximum(u, 0) + np.log1p(odds), np.maximum(odds, u > 0) * share, odds * share**2
+
+
 # "pos" and "abs" are smooth only beneath a power above one.
 FUNCTIONS: dict[str, Callable[[Floats, float], Derivatives]] = {
     "power": _power,
@@ -44,7 +49,7 @@ FUNCTIONS: dict[str, Callable[[Floats, float], Derivatives]] = {
     "exp": lambda u, _: (np.exp(u),) * 3,
     "log": lambda u, _: (np.log(u), 1 / u, -1 / u**2),
     "entr": lambda u, _: (-u * np.log(u), -1 - np.log(u), -1 / u),
-    "logistic": lambda u, _: (np.logaddexp(0, u), expit(u), expit(u) * expit(-u)),
+    "logistic": _logistic,
     "pos": lambda u, _: (np.maximum(u, 0), 1.0 * (u > 0), 0 * u),
     "abs": lambda u, _: (abs(u), np.sign(u), 0 * u),
 }
@@ -134,9 +139,19 @@ class Curves:
                 scaled_columns(adjoint, bend),
             )
 
+    def weighted(self, x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """At each row of ``x``, the costs and the gradient of their sum by that row of weights."""
+        value, slope, _ = self._forward(x)
+        pulls = adjoint = self.loading.T @ weights.T
+        with np.errstate(all="ignore"):
+            for _ in self.layers[1:] if self.feed.nnz else ():
+                adjoint = pulls + self.feed.T @ (slope * adjoint)
+            costs = (self.linear @ x.T + self.loading @ value).T + self.offset
+            return costs, weights @ self.linear + (slope * adjoint).T @ self.inner
+
     def _forward(self, x: Floats) -> Floats:
-        direct = self.inner @ x + self.shift
-        found = np.zeros((3, len(direct)))
+        direct = ((self.inner @ x.T).T + self.shift).T
+        found = np.zeros((3, *direct.shape))
         with np.errstate(all="ignore"):
             for layer in self.layers:
                 u = (direct + self.feed @ found[0] if self.feed.nnz else direct)[layer.entries]
