@@ -21,12 +21,28 @@ from debias_opt.influence import (
     DistributionallyRobust,
     EstimateThenOptimize,
     Mean,
-    SampleAverage,
     oic,
 )
 
 RUNS = 7
-SAMPLED_REFITS = 400
+
+
+def quantile_regression(features, outcomes, level):
+    residuals = outcomes - features @ cp.Variable(features.shape[1])
+    loss = cp.abs(residuals) / 2 + (level - 0.5) * residuals
+    return cp.Problem(cp.Minimize(cp.mean(loss))), loss
+
+
+def hinge(features, outcomes):
+    beta = cp.Variable(features.shape[1])
+    loss = cp.pos(1 - cp.multiply(np.sign(outcomes), features @ beta))
+    return cp.Problem(cp.Minimize(cp.mean(loss) + 0.01 * cp.sum_squares(beta))), loss
+
+
+def budgeted_newsvendor(demand):
+    order = cp.Variable((1, demand.shape[1]))
+    loss = cp.sum(cp.maximum(3 * (demand - order), order - demand), axis=1)
+    return cp.Problem(cp.Minimize(cp.mean(loss)), [cp.sum(order) <= 20 * order.size]), loss
 
 
 def cases(n):
@@ -44,6 +60,11 @@ def cases(n):
         "long-only portfolio": (30, lambda: models.portfolio(sample, centre, budget=True)),
         "ridge in Pyomo": (20, lambda: models.pyomo_least_squares(*narrow, ridge=0.1)),
         "CVaR": (30, lambda: models.cvar(sample)),
+        "CVaR at a target return": (30, lambda: models.cvar(sample, target=0.7)),
+        "least deviations": (20, lambda: quantile_regression(*narrow, 0.5)),
+        "quantile regression": (50, lambda: quantile_regression(*table, 0.9)),
+        "hinge and ridge": (20, lambda: hinge(*narrow)),
+        "newsvendor with a budget": (20, lambda: budgeted_newsvendor(demand)),
         "two-stage": (20, lambda: models.two_stage(demand)),
         "two-stage in Pyomo": (20, lambda: models.pyomo_two_stage(demand)),
     }
@@ -77,21 +98,6 @@ def leave_one_out(model, loss):
     return oic(model, loss, method=CrossValidation("loo"))
 
 
-def sampled_leave_one_out(build, n):
-    """The time of all n refits, for models that need one for every sample.
-
-    The first half of the sampled refits bears the setting up, and the second stands for the rest.
-    """
-    first, fit = seconds(build, lambda *built: SampleAverage(*built).fit())
-    early, late = np.array_split(np.arange(min(n, SAMPLED_REFITS)), 2)
-    started = time.perf_counter()
-    fit.leave_one_out(early)
-    halfway = time.perf_counter()
-    fit.leave_one_out(late)
-    each = (time.perf_counter() - halfway) / len(late)
-    return first + halfway - started + each * (n - len(early))
-
-
 def speed(n, only):
     print(f"### Time at n = {n:,}\n")
     print("Refitting takes 6 plain solves for 5-fold, and n + 1 for leave-one-out.\n")
@@ -101,9 +107,7 @@ def speed(n, only):
         if only and name not in only:
             continue
         plain, (spent, result) = plain_solve(build), seconds(build, oic)
-        sampled = name.startswith("two-stage") or name == "logistic"
-        exact = sampled_leave_one_out(build, n) if sampled else seconds(build, leave_one_out)[0]
-        gain = f"{(n + 1) * plain / exact:,.0f} times faster{' (sampled)' * sampled}"
+        gain = f"{(n + 1) * plain / seconds(build, leave_one_out)[0]:,.0f} times faster"
         print(f"| {name} | {size} | {plain:.3f} | {spent / plain:.2f} | {result.method} | {gain} |")
 
 

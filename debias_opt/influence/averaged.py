@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from debias_opt.influence.limited import check_limits, solve_within
 from debias_opt.influence.newton import Point, Smooth
 from debias_opt.influence.program import Limit, Program, Recourse
 from debias_opt.influence.sharing import shared_refits
+from debias_opt.influence.targeted import Targeted
 from debias_solvers.adapters.loss.curves import Curves, Expansion
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import LossModel
@@ -51,7 +53,8 @@ class AveragedFit(Fit):
             self.engine = "newton" if engine is None else engine.name
             self.solution = self._settled(self._point, self._program_solution(), self.counts)
         else:
-            self.engine, self.solution = "kinks", self._kinked.columns(self._kinked.z)
+            x, self.engine = self._kinked.columns(self._kinked.z), "kinks"
+            self.solution = np.clip(x, model.form.lower, model.form.upper) + 0.0
         check_limits(limits, owners, self._recourse, self.solution)
         self.limited = bool(limits) and limits.may_bind(self.solution)
         self.costs = self._costs(self.solution)
@@ -107,13 +110,13 @@ class AveragedFit(Fit):
         return Linearised(first, corrected, doubtful, refits)
 
     def leave_one_out(self, samples: Ints) -> Floats:
-        if self._limits:
-            return super().leave_one_out(samples)
         if (kinked := self._kinked) is not None:
             found, hinges = kinked.leave_one_out(samples), kinked.hinges
             costs = hinges.paired_costs(found, samples)
             costs += self.model.certain.substituted(hinges.basis, hinges.origin).at(found)
             return self._completed(costs, samples, lambda k: kinked.columns(found[k]))
+        if self._limits:
+            return super().leave_one_out(samples)
         if self._point is None and not (self._program.engine.form.curved or self._is_integer):
             return shared_refits(self._program, self._recourse, self._costs, samples)
         if (moves := self._moves) is None or not isinstance(curves := self._trained.costs, Curves):
@@ -137,7 +140,9 @@ class AveragedFit(Fit):
     def _build_program(self) -> Program:
         return Program(self.model, self.owners, self.signature)
 
-    def _build_kinked(self, hinges: Hinges) -> Kinked:
+    def _build_kinked(self, hinges: Hinges) -> Kinked | None:
+        if self._limits:
+            return None if self._is_integer else Targeted(hinges, self.signature, self._limits)
         return (Branching if self._is_integer else Kinked)(hinges, self.counts, self.signature)
 
     def _first_point(self) -> Point | None:
@@ -173,10 +178,13 @@ class AveragedFit(Fit):
         return self._programs[0]
 
     def _first_kinked(self) -> Kinked | None:
-        if self._smooth or self._limits or not (hinges := Hinges.of(self.model, self.owners)):
+        limits = self._limits
+        if self._smooth or replace(limits, means=()):
             return None
-        kinked = self._build_kinked(hinges)
-        return None if np.isnan(kinked.z).any() else kinked
+        moving = np.array([row for _, rows in limits.means for row in rows], dtype=int)
+        hinges = Hinges.of(self.model, self.owners, moving)
+        kinked = None if hinges is None else self._build_kinked(hinges)
+        return None if kinked is None or np.isnan(kinked.z).any() else kinked
 
     def _completed(self, costs: Floats, samples: Ints, columns: Callable[[int], Floats]) -> Floats:
         """Refit where a shortcut left NaN. Elsewhere a score judges the shortcut's columns."""

@@ -31,9 +31,9 @@ class Branching(Kinked):
         x[whole] = np.round(x[whole]) + 0.0
         return x
 
-    def _optimise(self, weights: Floats, start: Corner) -> Solved:
+    def _optimise(self, weights: Floats, start: Corner, tilt: Floats | float = 1.0) -> Solved:
         solved = Solved.failed(self._cold.take(np.zeros(len(weights), dtype=int)))
-        for k, each in enumerate(weights):
+        for k, each in enumerate(weights * tilt):
             if self._given_up or (best := self._search(each)) is None:
                 self._given_up = True
                 break

@@ -20,7 +20,6 @@ class Envelopes(NamedTuple):
     """In the shared columns x, the ``columns`` are ``slopes @ x + levels`` plus their hinges.
 
     Hinge k is ``pos(kinks[k] @ x - offset[k])``, and moves column ``kinked[k]`` the costly way.
-    ``rules`` are the rows that hold shared columns alone.
     """
 
     columns: Ints
@@ -29,11 +28,10 @@ class Envelopes(NamedTuple):
     kinked: Ints
     kinks: Sparse
     offset: Floats
-    rules: Ints
 
 
 def inequalities(form: StandardForm, owners: Owners) -> tuple[Sparse, Floats, Sparse, Floats]:
-    """Rows and bounds as ``rows @ y <= limit``, where the columns are ``solved @ y + origin``.
+    """The samples' rows and bounds as ``rows @ y <= limit``, with columns ``solved @ y + origin``.
 
     An equality that alone sets one of a sample's columns is solved for it.
     """
@@ -56,9 +54,17 @@ def inequalities(form: StandardForm, owners: Owners) -> tuple[Sparse, Floats, Sp
             lower - rows @ origin,
             upper - rows @ origin,
         )
+    own = np.r_[owners.row, owners.column] != SHARED
+    return (
+        *one_sided(rows, np.where(own, lower, -np.inf), np.where(own, upper, np.inf)),
+        solved,
+        origin,
+    )
+
+
+def one_sided(rows: Sparse, lower: Floats, upper: Floats) -> tuple[Sparse, Floats]:
     high, low = upper < INFINITE, lower > -INFINITE
-    rows = sp.vstack([rows[high], -rows[low]], format="csr")
-    return rows, np.r_[upper[high], -lower[low]], solved, origin
+    return sp.vstack([rows[high], -rows[low]], format="csr"), np.r_[upper[high], -lower[low]]
 
 
 def without_inner(rows: Sparse, limit: Floats, inner: Bools) -> tuple[Sparse, Floats]:
@@ -77,15 +83,15 @@ def without_inner(rows: Sparse, limit: Floats, inner: Bools) -> tuple[Sparse, Fl
 def envelopes(
     form: StandardForm, rows: Sparse, limit: Floats, price: Floats, own: Bools
 ) -> Envelopes | None:
-    """None unless each row holds one own column at most, and each column's slopes lie on a line."""
+    """None unless each row holds one own column, and each column's slopes lie on a line."""
     pivots = scaled_columns(rows, 1.0 * own)
-    entries, column = np.diff(pivots.indptr), pivots.indices
-    if (entries > 1).any() or not price.any():
+    column = pivots.indices
+    if (np.diff(pivots.indptr) != 1).any() or not price.any():
         return None
     # Each row with an own column keeps it on one side of a piece. In these signs it is a maximum.
     sign = np.sign(price[column])
-    slopes = _scaled_rows(rows[entries == 1][:, ~own], -sign / pivots.data)
-    levels, holds = sign * limit[entries == 1] / pivots.data, sign * pivots.data < 0
+    slopes = _scaled_rows(rows[:, ~own], -sign / pivots.data)
+    levels, holds = sign * limit / pivots.data, sign * pivots.data < 0
     count = np.bincount(column[holds], minlength=len(own))
     if not (count[column].all() and count[price != 0].all()):
         return None
@@ -111,7 +117,6 @@ def envelopes(
         column[after],
         slopes[after] - slopes[before],
         levels[before] - levels[after],
-        np.flatnonzero(entries == 0),
     )
 
 

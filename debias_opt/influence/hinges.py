@@ -5,12 +5,12 @@ Absolute values, positive parts, newsvendor costs, tiered prices and CVaR are su
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from debias_opt.influence.envelopes import envelopes, inequalities, without_inner
+from debias_opt.influence.envelopes import envelopes, inequalities, one_sided, without_inner
 from debias_opt.influence.pivoting import dense_rows
 from debias_solvers.adapters.loss.curves import scaled_columns
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
@@ -48,7 +48,8 @@ class Hinges:
     integer: Ints
 
     @classmethod
-    def of(cls, model: LossModel, owners: Owners) -> Hinges | None:
+    def of(cls, model: LossModel, owners: Owners, skipped: Ints) -> Hinges | None:
+        """The model without its ``skipped`` shared rows, or None if it is no sum of hinges."""
         form, costs, own = model.form, model.costs, owners.column != SHARED
         shared = np.flatnonzero(~own)
         if form.cones or costs.curved or form.integer[own].any():
@@ -60,13 +61,20 @@ class Hinges:
         rows, limit = without_inner(rows, limit, own & (price == 0) & (model.variable < 0))
         if (best := envelopes(form, rows, limit, price, own)) is None:
             return None
-        rules, kinks = best.rules, best.kinks
-        integer = np.flatnonzero(form.integer[shared])
-        picks = sp.eye_array(len(shared), format="csr")[integer]
-        nothing, rows = sp.csr_array((1, len(shared))), rows[rules][:, shared]
-        unit = _units(kinks, rows)
-        matrix = scaled_columns(sp.vstack([kinks, rows, picks, -picks, nothing], "csr"), unit)
-        offset = np.r_[best.offset, limit[rules], np.full(2 * len(integer), 1e30), 0]
+        common = np.setdiff1d(np.flatnonzero(owners.row == SHARED), skipped)
+        each, integer = (
+            sp.eye_array(len(shared), format="csr"),
+            np.flatnonzero(form.integer[shared]),
+        )
+        rules, limit = one_sided(
+            sp.vstack([form.rows[common][:, shared], each], format="csr"),
+            np.r_[form.row_lower[common], form.lower[shared]],
+            np.r_[form.row_upper[common], form.upper[shared]],
+        )
+        unit, nothing = _units(best.kinks, rules), sp.csr_array((1, len(shared)))
+        parts = [best.kinks, rules, each[integer], -each[integer], nothing]
+        matrix = scaled_columns(sp.vstack(parts, format="csr"), unit)
+        offset = np.r_[best.offset, limit, np.full(2 * len(integer), 1e30), 0]
         lengths = np.sqrt(matrix.power(2).sum(axis=1))
         lengths[lengths == 0] = 1
         matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
@@ -92,6 +100,23 @@ class Hinges:
             shared,
             unit,
             integer,
+        )
+
+    def with_rules(self, rows: Floats, limit: Floats) -> Hinges:
+        """With ``rows @ z <= limit`` just before the row of zeros."""
+        lengths = np.linalg.norm(rows, axis=1)
+        lengths[lengths == 0] = 1
+        parts = self.matrix[:-1], rows / lengths[:, None], np.zeros((1, len(self.unit)))
+        dense = isinstance(self.matrix, np.ndarray)
+        loading, spread = self.loading.copy(), self.spread.copy()
+        for matrix in (loading, spread):
+            matrix.resize(matrix.shape[0], len(self.offset) + len(limit))
+        return replace(
+            self,
+            matrix=np.vstack(parts) if dense else sp.vstack(parts, format="csr"),
+            offset=np.r_[self.offset[:-1], limit / lengths, 0],
+            loading=loading,
+            spread=spread,
         )
 
     def gaps(self, z: Floats) -> Floats:

@@ -27,7 +27,8 @@ class Kinked:
 
     def __init__(self, hinges: Hinges, counts: Ints, signature: Floats) -> None:
         self.hinges, self._counts, self._jitter = hinges, counts, jitter(signature)
-        self._solver, self._cold = WorkingSet(hinges), Corner.origin(len(hinges.unit))
+        self._reach = np.zeros(hinges.first_rule)
+        self._solver, self._cold = WorkingSet(hinges, self._reach), Corner.origin(len(hinges.unit))
         self._entries = len(hinges.offset) + len(counts) + len(hinges.unit) ** 2
         self.solves = 1
 
@@ -64,8 +65,9 @@ class Kinked:
         z[waiting] = self._without(samples[waiting])
         return z
 
-    def _optimise(self, weights: Floats, start: Corner) -> Solved:
-        return self._solver.solve(self._solver.objective(weights), start)
+    def _optimise(self, weights: Floats, start: Corner, tilt: Floats | float = 1.0) -> Solved:
+        """``tilt`` multiplies the weights in the objective."""
+        return self._solver.solve(self._solver.objective(weights * tilt), start)
 
     @cached_property
     def _fitted(self) -> Solved:
@@ -77,12 +79,12 @@ class Kinked:
 
     def _refits(self, counts: Ints) -> Floats:
         """The fit has seen the left-out samples, so it must not settle a tie as a warm start."""
-        weights = counts * self._jitter / counts.sum(axis=1, keepdims=True)
+        weights = counts / counts.sum(axis=1, keepdims=True)
         self.solves += len(counts)
         warm = len(self.z) < len(self._counts) - 1
-        solved = self._optimise(weights, self._fitted.corner if warm else self._cold)
+        solved = self._optimise(weights, self._fitted.corner if warm else self._cold, self._jitter)
         if warm and len(tied := np.flatnonzero(solved.tied)):
-            solved.put(tied, self._optimise(weights[tied], self._cold))
+            solved.put(tied, self._optimise(weights[tied], self._cold, self._jitter))
         return np.where(solved.feasible[:, None], solved.corner.z, np.nan)
 
     def _without(self, samples: Ints) -> Floats:

@@ -144,7 +144,7 @@ class Smooth:
         linear = gradient - hessian @ z + self.outside.linear
         hessian = hessian + self.outside.matrix.toarray()
         inverse = free_inverse(self.form, hessian)
-        x = None if inverse is None else -inverse @ linear
+        x: Floats | None = None if inverse is None else -inverse @ linear
         if x is None and warm and isinstance(warm.engine, curved.Quadratic):
             x = warm.engine.with_hessian(hessian, linear, warm.optimum)
         if x is not None:

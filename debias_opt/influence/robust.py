@@ -35,7 +35,7 @@ class RobustFit(AveragedFit):
     def __init__(self, model: LossModel, owners: Owners, limits: Limits, radius: float) -> None:
         self._radius = radius
         self._plain = AveragedFit(replace(model, score=None), owners, limits)
-        self._unit = float(self._plain.costs.std()) or 1.0
+        self._unit = _spread(self._plain)
         super().__init__(model, owners, limits)
         self._newton_solves += self._plain.solves
 
@@ -48,7 +48,9 @@ class RobustFit(AveragedFit):
             basis=_padded(smooth.basis, 2),
         )
 
-    def _build_kinked(self, hinges: Hinges) -> Kinked:
+    def _build_kinked(self, hinges: Hinges) -> Kinked | None:
+        if self._limits:
+            return None
         return Reweighted(hinges, self.counts, self.signature, self._radius)
 
     def _first_point(self) -> Point | None:
@@ -154,6 +156,15 @@ class _Excess:
         excess = np.maximum(costs / self.unit - z[-2], 0)
         ratio = excess / (z[-1] if z[-1] > 1e-9 else np.nan)
         return self.unit * excess * ratio / 4, ratio
+
+
+def _spread(fit: AveragedFit) -> float:
+    """The deviation of the costs, or where that is mere rounding the size of their terms."""
+    model, x, deviation = fit.model, abs(fit.solution), float(fit.costs.std())
+    bounds = np.nan_to_num([model.form.row_lower, model.form.row_upper], posinf=0, neginf=0)
+    terms = (abs(model.form.rows) @ x + abs(bounds).max(axis=0))[fit.owners.row != SHARED]
+    size = float(abs(fit.costs).mean() + terms.sum() / max(len(terms), 1))
+    return deviation if deviation > 1e-9 * size else size or 1.0
 
 
 def _padded(matrix: Sparse, added: int) -> Sparse:

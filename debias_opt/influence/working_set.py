@@ -52,13 +52,15 @@ class Solved(NamedTuple):
 
 
 class WorkingSet:
-    def __init__(self, hinges: Hinges) -> None:
+    """``reach`` is the farthest that each of the samples' terms has moved, and grows in place."""
+
+    def __init__(self, hinges: Hinges, reach: Floats) -> None:
         self._hinges = hinges
         sizes, rule = abs(hinges.offset), hinges.first_rule
         own, rules = (part[(part > 0) & (part < 1e20)] for part in (sizes[:rule], sizes[rule:]))
         self._typical = np.median(own) if len(own) else rules.min(initial=1.0)
         self._shift = SHIFT * np.random.default_rng(0).uniform(1, 2, len(sizes))
-        self._reach = np.zeros(len(sizes))
+        self._reach = reach
         self._slopes = hinges.loading.sum(axis=1) + np.linalg.norm(hinges.linear, axis=1)
         self._curvature = hinges.outside.matrix.toarray()
         self._by_term = hinges.loading.T.tocsr()
@@ -77,12 +79,13 @@ class WorkingSet:
         hinges, count = self._hinges, len(objective.size)
         offset = (hinges.offset if offset is None else offset).reshape(-1, len(hinges.offset))
         gaps = start.z @ hinges.matrix.T - (offset + self._shift * (abs(offset) + self._typical))
-        warm, left = start.z.any(), np.arange(count)
+        warm, left, rule = start.z.any(), np.arange(count), hinges.first_rule
         solved = Solved.failed(start.take(left % len(gaps)))
         for margin in MARGINS if warm and self._reach.any() else MARGINS[-1:]:
             own = left % len(gaps)
-            near = abs(gaps).min(axis=0) / margin <= self._reach
-            near[hinges.first_rule :] = near[start.slots] = True
+            near = np.ones(gaps.shape[1], dtype=bool)
+            near[:rule] = abs(gaps[:, :rule]).min(axis=0) / margin <= self._reach
+            near[start.slots] = True
             found = self._attempt(
                 objective if len(left) == count else objective.take(left),
                 start.take(own),
@@ -92,7 +95,7 @@ class WorkingSet:
             )
             if warm:
                 moves = (found.corner.z - start.z[own]) @ hinges.matrix.T
-                np.maximum(self._reach, abs(moves).max(axis=0), out=self._reach)
+                np.maximum(self._reach, abs(moves[:, :rule]).max(axis=0), out=self._reach)
             solved.put(left, found)
             if not len(left := left[~found.optimal]) or near.all():
                 break
@@ -142,5 +145,5 @@ class WorkingSet:
         value = np.einsum("bt,bt->b", objective.weights, np.maximum(gaps, 0))
         bend = 0 if objective.curvature is None else times(objective.curvature, z) / 2
         value += ((objective.linear + bend) * z).sum(axis=1)
-        feasible = optimal & ~above[:, rule:].any(axis=1)
+        feasible = optimal & ~(above[:, rule:] * objective.weights[:, rule:]).any(axis=1)
         return Solved(end._replace(z=z), optimal, feasible, tied, value)

@@ -75,6 +75,11 @@ MODELS = {
         x[0],
         [cp.sum(x[1:]) == 1, 2 * cp.sum(x[1:]) == 2, x[1:] >= 0],
     ),
+    "target": lambda r, x: (
+        4 * cp.pos(-r[:, 1:-1] @ x[1:] - x[0]),
+        x[0],
+        [cp.sum(x[1:]) == 1, r[:, 1:-1].mean(axis=0) @ x[1:] == 0.05],
+    ),
 }
 KINDS = "plain", "whole", "repeated", "scaled"
 
@@ -135,7 +140,7 @@ def test_robust_refits_are_optimal(name, kind, rho):
         assert_optimal(worst_case(*built(name, np.repeat(rows, each, axis=0)), rho / 60), x)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "target"])
 def test_leave_one_out_on_the_terms_near_a_kink(name):
     """There are enough samples for most refits to be shared, or to fold most terms away."""
     rows = table(1, 602, "plain")
@@ -192,12 +197,29 @@ def test_general_recourse_is_refitted_on_the_bounds_near_binding(name, kind, mon
             assert costs.mean() == pytest.approx(whole, rel=1e-6)
 
 
-def test_a_large_refit_is_not_held_back_by_the_left_out_sample():
+@pytest.mark.parametrize("exactly", [False, True])
+def test_a_large_refit_is_not_held_back_by_the_left_out_sample(exactly):
     demand = np.random.default_rng(0).gamma(4, 5, 1500)
     capacity, made = cp.Variable(), cp.Variable(1500)
-    problem = cp.Problem(cp.Minimize(capacity + cp.mean(made)), [made >= demand, made <= capacity])
+    rules = [made == demand if exactly else made >= demand, made <= capacity]
+    problem = cp.Problem(cp.Minimize(capacity + cp.mean(made)), rules)
     with pytest.raises(ModelError, match="infeasible for that sample"):
         oic(problem, made)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_robust_fit_to_few_samples_weights_fewer_than_it_has_decisions(seed):
+    problem, loss = built("sales", table(seed, 6, "plain") ** 3)
+    x = DistributionallyRobust(problem, loss, rho=3).fit().x
+    assert_optimal(worst_case(problem, loss, 3 / 6), x)
+
+
+def test_a_robust_fit_that_meets_every_sample():
+    rows = table(0, 20, "plain")
+    rows[:, -1] = rows[:, :-1] @ np.sqrt([2, 3, 5, 7])
+    result = oic(DistributionallyRobust(*built("deviations", rows), rho=3))
+    assert result.x == pytest.approx(np.sqrt([2, 3, 5, 7]))
+    assert result.value == pytest.approx(0, abs=1e-9)
 
 
 def test_a_coefficient_that_one_sample_fixes_is_forgotten_with_it():
