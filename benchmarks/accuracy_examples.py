@@ -1,7 +1,9 @@
-"""The chapter's examples and theorems, and the flights matching.
+"""The chapter's examples and theorems, noisy standard errors, and the flights matching.
 
 python -m benchmarks.accuracy_examples
 """
+
+from itertools import product
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -66,6 +68,23 @@ def theorems(repeats=100):
         print(f"Theorem 0.7, errors times {noise}: share of the optimum = {_mean(share, 4)}")
 
 
+def noisy_errors(n, observations, repeats):
+    """Selecting the best tenth of n costs, with lognormal errors that are exact or estimated.
+
+    Gives each data set's error and standard error.
+    """
+    solver, found = dbo.polyhedron(np.ones((1, n)), [n // 10], maximize=True), []
+    for seed in range(repeats):
+        rng = np.random.default_rng([1, seed])
+        truth, stderr = rng.normal(size=n), rng.lognormal(0, 0.5, n)
+        estimate = rng.normal(truth, stderr)
+        if observations:
+            stderr *= np.sqrt(rng.chisquare(observations - 1, n) / (observations - 1))
+        result = dbo.stein_select(solver, estimate=estimate, stderr=stderr)
+        found.append([result.value - truth @ result.x, result.stderr])
+    return np.transpose(found)
+
+
 def flight_draws(seeds):
     """The claim, estimate and truth of the plain and the selected matching, for each seed."""
     seen = flights.load_flights()
@@ -85,6 +104,14 @@ def main():
     print(f"Section 2.2: SAA {_mean(shares[:, 0])}, default {_mean(shares[:, 1])}")
     print("Hold-out example:", hold_out(200))
     theorems()
+    for n, observations in product((200, 2_000), (5, 10, None)):
+        error, stderr = noisy_errors(n, observations, 400)
+        rmse = np.sqrt(np.mean(error**2))
+        print(
+            f"{n:,} costs, stderr from {observations or 'all'} observations: covered "
+            f"{_mean(abs(error) <= 1.96 * stderr, 2)}, too good by {_mean(error / stderr, 2)}, "
+            f"half-width {1.96 * stderr.mean() / rmse:.2f} errors of {rmse:.3g}"
+        )
     parts = np.array_split(np.arange(200), 4)
     draws = np.concatenate(Parallel(-1)(delayed(flight_draws)(part) for part in parts))
     for name, (claim, value, true, stderr) in zip(

@@ -129,11 +129,11 @@ def _notes(selection: Selection) -> Iterator[str]:
             "policies that use them are then too good, so those are not chosen. Pass the raw "
             "data as counts= or samples= to do better."
         )
-    if noise.calibrated is not None and selection.method.gives_errors:
+    if noise.calibration is not None and selection.method.gives_errors:
         yield (
-            "The estimates scatter more evenly than their standard errors say, as when those come "
-            "from a few observations each. So the errors were moved toward their common size. "
-            "Pass the raw data as samples= to do better."
+            "The standard errors could have come from a few observations each, so they were moved "
+            "toward their common size, and the interval allows for that. If they did, pass the "
+            "raw data as samples= to do better."
         )
     if noise.unscored.any():
         yield (

@@ -14,7 +14,7 @@ from debias_opt.data.noise import GaussianNoise, Noise
 from debias_opt.data.noise_splits import CountNoise, RateNoise, SampleNoise
 from debias_opt.data.variances import computed_from_estimates, implied_trials
 from debias_opt.policies.base import Policy, Setting
-from debias_opt.policies.calibration import calibrated
+from debias_opt.policies.calibration import calibrate
 from debias_opt.policies.classes import PolicyClass
 from debias_opt.policies.forecast import Forecast, forecast
 from debias_solvers.arrays import Floats
@@ -106,8 +106,7 @@ class Task:
         if self.noise.resampled or not any(np.ptp(factors[b]) for b in self.setting.blocks):
             return self.anchor
         noise = GaussianNoise(factors * self.estimate, np.abs(factors) * self.noise.stderr)
-        if self.noise.calibrated is not None:
-            noise.calibrated = np.abs(factors) * self.noise.calibrated
+        noise.calibration = self.noise.calibration
         found = forecast(replace(self.setting, noise=noise), None, [])
         factors = np.where(factors == 0, 1, factors)
         return Forecast(found.mean / factors, found.stderr / np.abs(factors), found.doubts[:, :0])
@@ -157,9 +156,7 @@ def _checked(noise: Noise, blocks: list[slice], weighs: bool) -> tuple[Noise, bo
         trials = None if noise.correlated else implied_trials(estimate, noise.stderr)
         return noise if trials is None else RateNoise(estimate, noise.stderr, trials, blocks), True
     if weighs and not noise.correlated:
-        found = np.concatenate([calibrated(estimate[block], stated[block]) for block in blocks])
-        if not np.array_equal(found, stated):
-            noise.calibrated = np.sqrt(found)
+        noise.calibration = calibrate(estimate, stated, blocks)
     return noise, False
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,13 +51,28 @@ class Pair:
     rows: Floats | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Factors on stated variances that may be noisy themselves.
+
+    Attributes:
+        blind: For the fitted prior. It is a function of the stated variance alone.
+        informed: For scores. It gives the true variance to expect, given the estimate too.
+        doubts: In each row, the relative change of ``informed`` with one of its standard errors.
+    """
+
+    blind: Floats
+    informed: Floats
+    doubts: Floats
+
+
 class Noise(ABC):
     """The sampling noise of the estimates.
 
     Attributes:
         evidence: The full data.
         stderr: Each estimate's own standard error.
-        calibrated: The standard errors that copies are drawn with, where those differ.
+        calibration: Of stated standard errors, unless they stand as they are.
         design: What sets each variance without looking at the observations: a count, or the
             stated standard error.
         unscored: Costs seen only once, which have no scoring copy.
@@ -70,11 +86,18 @@ class Noise(ABC):
     stderr: Floats
     design: Floats
     unscored: Bools
-    calibrated: Floats | None = None
+    calibration: Calibration | None = None
     correlated: bool = False
     resampled: bool = False
     own_variances: bool = False
     uneven: bool = False
+
+    @cached_property
+    def calibrated(self) -> Floats:
+        """The standard errors that the default methods score with."""
+        if self.calibration is None:
+            return self.stderr
+        return self.stderr * np.sqrt(self.calibration.informed)
 
     def pairwise(self) -> Floats:
         """For each cost, the share of a product of two splits that distinct observations make."""
@@ -116,13 +139,9 @@ class GaussianNoise(Noise):
         self.factor = factor
         self.correlated = factor is not None
 
-    @property
-    def _size(self) -> Floats:
-        return self.stderr if self.calibrated is None else self.calibrated
-
     def _error(self, rng: np.random.Generator) -> Floats:
         if self.factor is None:
-            return self._size * rng.standard_normal(len(self.stderr))
+            return self.calibrated * rng.standard_normal(len(self.stderr))
         return np.asarray(self.factor @ rng.standard_normal(self.factor.shape[1]))
 
     def _copy(self, shift: Floats, level: float) -> Evidence:
@@ -141,4 +160,4 @@ class GaussianNoise(Noise):
             yield training, (self.evidence.estimate + error) / count
 
     def whiten(self, exposure: Floats, costs: Floats) -> Floats:
-        return self._size * exposure if self.factor is None else exposure @ self.factor
+        return self.calibrated * exposure if self.factor is None else exposure @ self.factor

@@ -13,8 +13,6 @@ from debias_opt.plans import Plan
 from debias_opt.settings import Named
 from debias_solvers.arrays import Floats
 
-_CALIBRATION_ERROR = 0.3  # relative to its effect on the correction, as simulations put it
-
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -35,13 +33,29 @@ class Score:
         cls, plan: Plan, shares: Floats, errors: Mapping[str, tuple[Floats, Floats]] | None = None
     ) -> Score:
         noise = plan.task.noise
-        if errors is not None and noise.calibrated is not None:
-            moved = np.divide(
-                noise.stderr, noise.calibrated, out=np.ones(len(shares)), where=noise.stderr > 0
-            )
-            doubt = np.array([_CALIBRATION_ERROR * shares @ (1 - moved**2)])
+        if errors is not None and noise.calibration is not None:
+            doubt = noise.calibration.doubts @ shares
             errors = {**errors, "calibration": (doubt, doubt)}
+        if errors is not None and plan.task.setting.self_informed and not noise.resampled:
+            hidden = _understated(plan, shares)
+            errors = {**errors, "understated": (hidden, hidden)}
         return cls(plan.in_sample + float(shares.sum()), shares, errors)
+
+
+def _understated(plan: Plan, shares: Floats) -> Floats:
+    """The noise that standard errors hide where they follow the estimates.
+
+    The chosen costs' estimates are off by the correction, and their errors are off with them.
+    """
+    task = plan.task
+    stated, growth = task.noise.stderr * plan.exposure, np.zeros(len(plan.exposure))
+    luck = shares.sum() / (np.abs(stated).sum() or 1.0)  # in standard errors, for each cost
+    for block in task.setting.blocks:
+        used = np.flatnonzero(task.noise.stderr[block]) + block.start
+        centred = task.estimate[used] - task.estimate[used].sum() / max(len(used), 1)
+        slope = centred @ task.noise.stderr[used] / (centred @ centred or 1.0)
+        growth[used] = np.maximum(slope * luck * np.sign(stated[used]), 0)
+    return np.asarray(stated * np.sqrt(growth * (growth + 2)))
 
 
 def uncorrected(plan: Plan) -> Score:

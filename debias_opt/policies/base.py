@@ -71,8 +71,8 @@ class Setting:
                     read_covariates(covariates, self.layouts), self.layouts, strict=True
                 )
             ]
-            noise = self.noise
-            shape = None if noise.calibrated is None else noise.calibrated**2
+            noise, found = self.noise, self.noise.calibration
+            shape: Floats | None = None if found is None else found.blind * noise.evidence.variance
             if pooled:
                 shape = noise.design**2 if noise.resampled else (noise.design > 0).astype(float)
             # The covariates are kept so that their id stays theirs.

@@ -166,3 +166,35 @@ def test_a_few_very_large_costs_do_not_talk_the_choice_into_shrinking():
         gaps.append([runs.methods.gap.item(), runs.policies.gap["SAA()"].item()])
     selected, plain = np.mean(gaps, axis=0)
     assert selected < 1.1 * plain
+
+
+@pytest.mark.parametrize("observations", [5, None], ids=["from five observations", "exact"])
+def test_intervals_after_selection_cover_whether_or_not_the_errors_are_noisy(observations):
+    error, stderr = accuracy_examples.noisy_errors(200, observations, repeats=120)
+    assert np.mean(np.abs(error) <= 1.96 * stderr) >= 0.86
+    assert 1.96 * stderr.mean() <= 2.5 * rms(error)
+
+
+def test_only_errors_that_could_be_noisy_are_calibrated():
+    rng = np.random.default_rng(0)
+    truth, bounded, _ = noisy_costs(400)
+
+    def moved(stderr, noise=1.0):
+        estimate = rng.normal(truth, stderr)
+        found = dbo.stein_select(top(40, 400), estimate=estimate, stderr=stderr * noise)
+        return "a few observations" in " ".join(found.notes)
+
+    assert not moved(bounded)
+    assert not moved(3 / np.sqrt(rng.integers(2, 9, 400)))
+    assert moved(bounded, np.sqrt(rng.chisquare(4, 400) / 4))
+
+
+def test_errors_in_proportion_to_lucky_estimates_do_not_narrow_the_interval():
+    truth = np.random.default_rng(0).uniform(5, 12, 225)
+
+    def draw(rng):
+        estimate = rng.gamma(9, truth / 9)
+        return {"estimate": estimate, "stderr": estimate / 3}
+
+    runs = dbo.simulate(solver_of(models.assignment(15)), truth, draw=draw, repeats=200).choices
+    assert np.std((runs.value - runs.true) / runs.stderr) == pytest.approx(1, abs=0.15)
