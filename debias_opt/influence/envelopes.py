@@ -103,7 +103,8 @@ def envelopes(
         most += excess.minimum(0) @ np.maximum(form.lower[~own], -1e100)
         if (most + levels[piece] - levels[far] > 0).any():
             return None
-    pieces = np.flatnonzero(holds)[np.argsort(column[holds], kind="stable")]
+    # Of two pieces the higher comes first, so that an idle one far below leaves no rounding.
+    pieces = np.flatnonzero(holds)[np.lexsort((-levels[holds], column[holds]))]
     if count.max() > 2:
         if (order := _in_turn(slopes[pieces], levels[pieces], column[pieces])) is None:
             return None

@@ -160,10 +160,13 @@ class _Excess:
 
 def _spread(fit: AveragedFit) -> float:
     """The deviation of the costs, or where that is mere rounding the size of their terms."""
-    model, x, deviation = fit.model, abs(fit.solution), float(fit.costs.std())
-    bounds = np.nan_to_num([model.form.row_lower, model.form.row_upper], posinf=0, neginf=0)
-    terms = (abs(model.form.rows) @ x + abs(bounds).max(axis=0))[fit.owners.row != SHARED]
-    size = float(abs(fit.costs).mean() + terms.sum() / max(len(terms), 1))
+    form, owners, deviation = fit.model.form, fit.owners, float(fit.costs.std())
+    rows, own = owners.row != SHARED, owners.column != SHARED
+    sides = form.row_lower[rows], form.row_upper[rows], form.lower[own], form.upper[own]
+    bounds = abs(np.concatenate(sides))
+    bounds = np.minimum(bounds[(bounds > 0) & np.isfinite(bounds)], 1)  # a large one may be idle
+    terms = abs(np.r_[fit.costs, (abs(form.rows) @ abs(fit.solution))[rows]])
+    size = float(terms.mean() + (bounds.min() if len(bounds) else 0))
     return deviation if deviation > 1e-9 * size else size or 1.0
 
 

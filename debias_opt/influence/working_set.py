@@ -58,7 +58,8 @@ class WorkingSet:
         self._hinges = hinges
         sizes, rule = abs(hinges.offset), hinges.first_rule
         own, rules = (part[(part > 0) & (part < 1e20)] for part in (sizes[:rule], sizes[rule:]))
-        self._typical = np.median(own) if len(own) else rules.min(initial=1.0)
+        # A size for z, which errs low, since large offsets may belong to idle terms.
+        self._typical = min([*rules, *(np.quantile(own, [0.05]) if len(own) else ())], default=1.0)
         self._shift = SHIFT * np.random.default_rng(0).uniform(1, 2, len(sizes))
         self._reach = reach
         self._slopes = hinges.loading.sum(axis=1) + np.linalg.norm(hinges.linear, axis=1)

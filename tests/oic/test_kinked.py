@@ -214,6 +214,17 @@ def test_a_robust_fit_to_few_samples_weights_fewer_than_it_has_decisions(seed):
     assert_optimal(worst_case(problem, loss, 3 / 6), x)
 
 
+def test_idle_terms_of_great_size_cost_no_accuracy():
+    rows = table(0, 200, "plain")
+    plain, loss = built("tail", rows)
+    x = plain.var_dict["x"]
+    loss = loss + cp.pos(residual(rows, x) - 1e10)
+    idle = cp.Problem(cp.Minimize(cp.mean(loss) + x[0]), [*plain.constraints, x <= 1e9])
+    result = oic(idle, loss)
+    assert result.stats.engine == "kinks"
+    assert result.in_sample == pytest.approx(solve(plain), rel=1e-9)
+
+
 def test_a_robust_fit_that_meets_every_sample():
     rows = table(0, 20, "plain")
     rows[:, -1] = rows[:, :-1] @ np.sqrt([2, 3, 5, 7])
