@@ -23,8 +23,13 @@ from debias_solvers.options import SolverOptions
 TABLEAU_ENTRIES = 25_000_000  # 200 MB
 # Perturbed bounds cost a clean-up after each solve. The dual simplex takes over from a stall.
 PRIMAL = {"simplex_strategy": 4, "primal_simplex_bound_perturbation_multiplier": 0.0}
-# For a short run from a given basis: exact edge weights cost a solve for each row.
-ALTERED = {"simplex_dual_edge_weight_strategy": 1, "simplex_scale_strategy": 0}
+# For a short run from a given basis, which new rows and costs leave feasible on neither side. The
+# primal simplex is then mostly the quicker, and exact dual edge weights cost a solve for each row.
+ALTERED = {
+    "simplex_strategy": 4,
+    "simplex_dual_edge_weight_strategy": 1,
+    "simplex_scale_strategy": 0,
+}
 WIDE = 3  # columns to a row, past which the dual simplex is the faster after a change of costs
 
 # Threads that probe at one optimum share what is known of it, for as long as it lives.
