@@ -189,10 +189,10 @@ def studies(part, data):
     if part == "portfolio":
         for n, d in ((50, 10), (100, 20)):
             population = models.returns(rng, POPULATION, d)
-            yield portfolio_study(f"Portfolio, {d} assets", population, n, 50)
+            yield portfolio_study(f"Portfolio, {d} assets", population, n, 120)
     elif part == "budget":
         population = models.returns(rng, POPULATION, 10)
-        yield portfolio_study("Long-only budget, 10 assets", population, 50, 60, budget=True)
+        yield portfolio_study("Long-only budget, 10 assets", population, 50, 200, budget=True)
     elif part == "newsvendor":
         normal = np.maximum(rng.normal(100, 30, POPULATION), 0)
         yield newsvendor_study("Newsvendor, normal", normal, 50, 200)
@@ -213,7 +213,7 @@ def studies(part, data):
         yield limit_study("Return within a variance limit", population, 50, 150, variance=1.0)
     elif data is not None:
         months = 100 * pd.read_csv(data / "french_monthly.csv")[INDUSTRIES].to_numpy()
-        yield portfolio_study("Real returns, long-only budget", months, 60, 60, budget=True)
+        yield portfolio_study("Real returns, long-only budget", months, 60, 200, budget=True)
         yield cvar_study("Real returns, CVaR", months, 120, 100)
 
 

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from debias_opt.influence.branching import Branching
 from debias_opt.influence.fit import Fit, Linearised, ModelDecision, Scorer, checked_score, slopes
-from debias_opt.influence.hinges import Hinges
-from debias_opt.influence.kinked import Kinked
+from debias_opt.influence.kinks.branching import Branching
+from debias_opt.influence.kinks.hinges import Hinges
+from debias_opt.influence.kinks.kinked import Kinked
+from debias_opt.influence.kinks.targeted import Targeted
 from debias_opt.influence.leverage import Moves, exact_steps, leave_out
 from debias_opt.influence.limited import check_limits, solve_within
 from debias_opt.influence.newton import Point, Smooth
 from debias_opt.influence.program import Limit, Program, Recourse
 from debias_opt.influence.sharing import shared_refits
-from debias_opt.influence.targeted import Targeted
 from debias_solvers.adapters.loss.curves import Curves, Expansion
+from debias_solvers.adapters.loss.fingerprints import signature
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import LossModel
-from debias_solvers.adapters.loss.structure import SHARED, Owners, signature
+from debias_solvers.adapters.loss.structure import SHARED, Owners
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import SolveError
 

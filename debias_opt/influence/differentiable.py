@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from debias_opt.influence.estimates import as_table
 from debias_opt.influence.fit import Fit, Linearised, PlainDecision, Scorer, checked_score
 from debias_opt.influence.reading import checked
-from debias_solvers.adapters.loss.structure import table_fingerprints
+from debias_solvers.adapters.loss.fingerprints import table_fingerprints
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError, SolveError
 from debias_solvers.layout import Layout

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from debias_opt.influence.estimates import Regression
 from debias_opt.influence.fit import STEP, Fit, Linearised, Scorer, checked_score, slopes
 from debias_opt.influence.plan import Plan
-from debias_solvers.adapters.loss.structure import table_fingerprints
+from debias_solvers.adapters.loss.fingerprints import table_fingerprints
 from debias_solvers.arrays import Floats, Ints, Sparse
 
 MAX_DIFFERENCES = 30  # the most parameters to differentiate by solving again

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_opt.influence.nearby import Nearby
+from debias_solvers.adapters.loss.fingerprints import shuffled
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners, pooled_rows, restricted
 from debias_solvers.arrays import Bools, Floats, Ints
@@ -42,7 +43,7 @@ def engine_for(form: StandardForm, objective: Quadratic) -> Engine:
 def jitter(signature: Floats) -> Floats:
     """A factor on each sample's weight, which follows the sample if the rows are reordered."""
     noise = np.random.default_rng(0).uniform(-JITTER, JITTER, len(signature))
-    factors: Floats = 1 + noise[np.argsort(np.argsort(signature, kind="stable"))]
+    factors: Floats = 1 + noise[np.argsort(shuffled(signature))]
     return factors
 
 

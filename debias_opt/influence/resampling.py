@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import tee
@@ -10,6 +9,7 @@ from itertools import tee
 import numpy as np
 
 from debias_opt.influence.fit import Fit, Scorer
+from debias_solvers.adapters.loss.fingerprints import shuffled
 from debias_solvers.arrays import Floats, Ints
 from debias_solvers.errors import DataError
 
@@ -31,13 +31,7 @@ class Dealer:
 
     @staticmethod
     def order_of(fit: Fit) -> Ints:
-        """The samples sorted by their data, and then shuffled by the pattern of the gaps.
-
-        Unshuffled, one seed would hold out the same quantiles of every data set, which is a bias.
-        """
-        order = np.lexsort((fit.costs, fit.counts, fit.signature))
-        widens = np.diff(fit.signature[order], 2) > 1e-9 * np.ptp(fit.signature)
-        return np.random.default_rng(zlib.crc32(widens.tobytes())).permutation(order)
+        return shuffled(fit.signature, fit.costs, fit.counts)
 
     def folds(self, folds: int, repeat: int = 0) -> Iterator[Ints]:
         """How many observations of each sample every fold holds."""

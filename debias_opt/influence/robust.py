@@ -16,11 +16,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from debias_opt.influence.averaged import AveragedFit
-from debias_opt.influence.hinges import Hinges
-from debias_opt.influence.kinked import Kinked
+from debias_opt.influence.kinks.hinges import Hinges
+from debias_opt.influence.kinks.kinked import Kinked
+from debias_opt.influence.kinks.reweighted import Reweighted
 from debias_opt.influence.newton import Point, Smooth, SmoothCosts
 from debias_opt.influence.program import Program
-from debias_opt.influence.reweighted import Reweighted
 from debias_solvers.adapters.loss.curves import Expansion
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.adapters.loss.model import Costs, LossModel, Quadratic

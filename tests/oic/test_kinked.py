@@ -12,7 +12,7 @@ from debias_opt import (
     UnboundedError,
     oic,
 )
-from debias_opt.influence import branching
+from debias_opt.influence.kinks import branching
 from debias_opt.influence.program import Program
 from tests.oic.checks import LOO, solve
 

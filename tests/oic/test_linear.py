@@ -198,3 +198,18 @@ def test_robust_refits_are_not_held_back_by_the_left_out_sample(method):
     problem = cp.Problem(cp.Minimize(capacity + cp.mean(made)), [made >= demand, made <= capacity])
     with pytest.raises(ModelError, match="infeasible for that sample"):
         oic(DistributionallyRobust(problem, made, rho=2), method=method)
+
+
+def test_a_tie_in_a_refit_does_not_lean_toward_the_left_out_samples():
+    """Every order between the 24th and the 25th of 40 demands is optimal."""
+    rng, gains = np.random.default_rng(0), []
+    for demand in rng.normal(100, 30, (250, 50)):
+        fit = SampleAverage(*models.newsvendor(demand)).fit()
+        held = np.arange(50).reshape(5, 10)
+        for samples, scorer in zip(
+            held, fit.refits(1 - np.eye(5, dtype=int).repeat(10, 1)), strict=True
+        ):
+            middle = np.sort(np.delete(demand, samples))[23:25].mean()
+            fair = models.COST * middle - models.PRICE * np.minimum(middle, demand[samples])
+            gains.append(np.mean(fair - scorer(samples)))
+    assert np.mean(gains) < 3 * np.std(gains) / np.sqrt(len(gains))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from debias_opt.influence.hinges import Hinges
-from debias_opt.influence.kinked import Kinked
-from debias_opt.influence.pivoting import FREE, Corner
-from debias_opt.influence.working_set import Solved, WorkingSet
+from debias_opt.influence.kinks.hinges import Hinges
+from debias_opt.influence.kinks.kinked import Kinked
+from debias_opt.influence.kinks.pivoting import FREE, Corner
+from debias_opt.influence.kinks.working_set import Solved, WorkingSet
 from debias_solvers.adapters.loss.limits import Limits
 from debias_solvers.arrays import Floats
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from debias_opt.influence.envelopes import envelopes, inequalities, one_sided, without_inner
-from debias_opt.influence.pivoting import dense_rows
+from debias_opt.influence.kinks.envelopes import envelopes, inequalities, one_sided, without_inner
+from debias_opt.influence.kinks.pivoting import dense_rows
 from debias_solvers.adapters.loss.curves import scaled_columns
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners

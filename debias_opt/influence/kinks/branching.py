@@ -7,9 +7,9 @@ from itertools import count
 
 import numpy as np
 
-from debias_opt.influence.kinked import BATCH_ENTRIES, Kinked
-from debias_opt.influence.pivoting import Corner
-from debias_opt.influence.working_set import Solved
+from debias_opt.influence.kinks.kinked import BATCH_ENTRIES, Kinked
+from debias_opt.influence.kinks.pivoting import Corner
+from debias_opt.influence.kinks.working_set import Solved
 from debias_solvers.arrays import Floats
 
 WHOLE = 1e-9  # the distance from an integer that counts as none

@@ -8,11 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from debias_opt.influence.hinges import Hinges
-from debias_opt.influence.pivoting import Corner
+from debias_opt.influence.kinks.hinges import Hinges
+from debias_opt.influence.kinks.pivoting import Corner
+from debias_opt.influence.kinks.working_set import ON_KINK, Solved, WorkingSet
 from debias_opt.influence.program import jitter
 from debias_opt.influence.sharing import equal_slopes
-from debias_opt.influence.working_set import ON_KINK, Solved, WorkingSet
 from debias_solvers.arrays import Bools, Floats, Ints
 
 BATCH_ENTRIES = 2**18

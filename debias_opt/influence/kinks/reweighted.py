@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_opt.influence.hinges import Hinges
-from debias_opt.influence.kinked import Kinked
-from debias_opt.influence.pivoting import Corner, Objective, times
-from debias_opt.influence.working_set import Solved
+from debias_opt.influence.kinks.hinges import Hinges
+from debias_opt.influence.kinks.kinked import Kinked
+from debias_opt.influence.kinks.pivoting import Corner, Objective, times
+from debias_opt.influence.kinks.working_set import Solved
 from debias_solvers.arrays import Bools, Floats, Ints
 
 MAX_STEPS = 40

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from debias_opt.influence.hinges import Hinges, compact
-from debias_opt.influence.pivoting import FREE, Corner, Objective, dense_rows, descend, times
+from debias_opt.influence.kinks.hinges import Hinges, compact
+from debias_opt.influence.kinks.pivoting import FREE, Corner, Objective, dense_rows, descend, times
 from debias_solvers.arrays import Bools, Floats, Ints
 
 PENALTY = 1e7  # on breaking a constraint, against the sum of all other slopes
