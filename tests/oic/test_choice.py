@@ -93,3 +93,15 @@ def test_the_interval_covers_with_two_samples_for_each_coefficient():
         result = oic(*models.least_squares(*models.regression_data(rng, 30, 15)))
         errors.append((result.value - 1 - ((result.x - 15**-0.5) ** 2).sum()) / result.stderr)
     assert np.mean(np.abs(errors) < 1.96) > 0.9 and np.std(errors) > 0.7
+
+
+def test_a_price_on_free_variables_counts_however_it_is_written():
+    price, spend, (buy, sell) = np.arange(1, 9) / 9, cp.Variable(), cp.Variable((2, 8), nonneg=True)
+    for cost, rules in [
+        (spend, [spend == price @ x]),
+        (spend, [spend >= price @ x]),
+        (price @ (buy - 0.9 * sell), [x == buy - sell]),
+        (cp.maximum(price @ x, 0.9 * price @ x), []),
+    ]:
+        problem = cp.Problem(cp.Minimize(cost + cp.mean(loss)), rules)
+        assert oic(problem, loss).in_sample == pytest.approx(problem.solve(cp.CLARABEL), abs=1e-5)

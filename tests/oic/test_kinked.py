@@ -7,6 +7,7 @@ import pytest
 from debias_opt import (
     DistributionallyRobust,
     InfeasibleError,
+    InSample,
     ModelError,
     SampleAverage,
     UnboundedError,
@@ -275,3 +276,24 @@ def test_models_without_an_optimum_are_refused():
     loss = cp.pos(np.r_[-1, np.ones(8)] * x - values)
     with pytest.raises(UnboundedError, match="left out"):
         oic(cp.Problem(cp.Minimize(cp.mean(loss) + 0.1 * x)), loss, method=LOO)
+
+
+def test_an_unbounded_integer_model_is_refused():
+    order = cp.Variable(integer=True)
+    profit = 3 * cp.minimum(order, np.arange(20)) + 0.2 * order
+    with pytest.raises(UnboundedError):
+        oic(cp.Problem(cp.Maximize(cp.mean(profit)), [order >= 0]), profit)
+
+
+@pytest.mark.parametrize(("unit", "big"), [(1e3, 1e5), (1, 1e11)])
+def test_far_apart_units_and_a_huge_link_change_nothing(unit, big):
+    def found(units, big):
+        order, opened = cp.Variable(3, nonneg=True), cp.Variable(3, boolean=True)
+        sold = sum(cp.minimum(order[j], demand[:, j] * units[j]) / units[j] for j in range(3))
+        loss = order @ (1 / units) - 3 * sold
+        objective = cp.Minimize(cp.mean(loss) + 20 * cp.sum(opened))
+        problem = cp.Problem(objective, [order <= cp.multiply(big * units, opened)])
+        return oic(problem, loss, method=InSample()).value
+
+    demand = np.random.default_rng(0).gamma(4, 5, (80, 3))
+    assert found(np.array([unit, 1, 1 / unit]), big) == pytest.approx(found(np.ones(3), 100))

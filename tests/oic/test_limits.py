@@ -153,3 +153,23 @@ def test_a_limit_that_steers_the_recourse_or_is_priced_is_refused():
     ]:
         with pytest.raises(ModelError, match="ties several"):
             oic(problem, loss)
+
+
+def test_a_target_at_the_edge_of_what_refits_can_reach():
+    for seed in range(12):
+        returns = np.random.default_rng(seed).normal(1, 4, (30, D)) + np.linspace(0, 1.5, D)
+        means, loss = returns.mean(axis=0), cp.pos(returns.mean() - returns @ x)
+        rules = [cp.sum(x) == 1, means @ x >= np.quantile(means, 0.8)]
+        problem = cp.Problem(cp.Minimize(cp.mean(loss)), rules)
+        assert oic(problem, loss, method=LOO).in_sample == pytest.approx(solve(problem))
+
+
+def test_a_variance_limit_on_two_assets():
+    def solved(returns):
+        rules = [cp.sum(x) == 1, x[2:] == 0, cp.quad_form(x[:2], np.cov(returns.T, ddof=0)) <= 1]
+        solve(problem := cp.Problem(cp.Maximize(cp.mean(returns @ x[:2])), rules))
+        return problem, x.value[:2]
+
+    pair = RETURNS[:, [0, 3]]
+    expected = np.mean([pair[i] @ solved(np.delete(pair, i, axis=0))[1] for i in range(N)])
+    assert oic(solved(pair)[0], pair @ x[:2], method=LOO).value == pytest.approx(expected, abs=1e-5)

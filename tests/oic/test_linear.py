@@ -213,3 +213,18 @@ def test_a_tie_in_a_refit_does_not_lean_toward_the_left_out_samples():
             fair = models.COST * middle - models.PRICE * np.minimum(middle, demand[samples])
             gains.append(np.mean(fair - scorer(samples)))
     assert np.mean(gains) < 3 * np.std(gains) / np.sqrt(len(gains))
+
+
+def test_a_quadratic_first_stage_in_millions():
+    def value(unit):
+        stock = cp.Variable(3, nonneg=True)
+        sent, short = cp.Variable((200, 3), nonneg=True), cp.Variable((200, 3), nonneg=True)
+        loss = cp.sum(6 * short + 0.3 * sent, axis=1) + cp.sum(stock)
+        rules = [sent @ reach + short >= demand * unit, sent <= stock[None, :]]
+        objective = cp.Minimize(cp.mean(loss) + 0.01 / unit * cp.sum_squares(stock))
+        problem = cp.Problem(objective, [*rules, cp.sum(stock) <= 18 * unit])
+        return oic(problem, loss, method=InSample()).value / unit
+
+    demand = np.random.default_rng(0).gamma(3, 3, (200, 3))
+    reach = np.eye(3) + 0.7 * np.roll(np.eye(3), 1, 1)
+    assert value(1e5) == pytest.approx(value(1))

@@ -13,6 +13,8 @@ from debias_opt.influence.kinks.working_set import Solved
 from debias_solvers.arrays import Floats
 
 WHOLE = 1e-9  # the distance from an integer that counts as none
+ROOM = 1e-8  # by which a constraint may be broken, as a share of its terms
+LARGEST = 1e15  # beyond it, every number is whole
 WAVE = 32  # nodes that are solved together
 # Each node saves more against a general solver, the more terms there are. So the search may take
 # a node for each term, within these limits. Longer ones need that solver's cuts.
@@ -72,4 +74,14 @@ class Branching(Kinked):
                         child = offset[k, bounds].copy()
                         child[row] = limit / unit[j]
                         heapq.heappush(nodes, (value, next(serial), child, solved.corner.take([k])))
-        return best if cutoff <= broken else None
+        return best if best and cutoff <= broken and self._holds(best.corner.z[0]) else None
+
+    def _holds(self, z: Floats) -> bool:
+        """Rounding may break a row with a huge coefficient, and an idle bound may have bound."""
+        hinges, z = self.hinges, z.copy()
+        unit, rule = hinges.unit[hinges.integer], hinges.first_rule
+        whole = np.round(unit * z[hinges.integer])
+        z[hinges.integer] = whole / unit
+        rounding = abs(np.delete(z, hinges.integer)).max(initial=0)
+        room = ROOM * (abs(hinges.matrix[rule:]) @ abs(z) + rounding)
+        return bool(abs(whole).max() < LARGEST and (hinges.gaps(z)[rule:] <= room).all())

@@ -18,6 +18,7 @@ from debias_solvers.adapters.loss.structure import SHARED, Owners
 from debias_solvers.arrays import Floats, Ints, Sparse
 
 MAX_COLUMNS = 200
+MAX_SPREAD = 1e5  # between the sizes of the columns, which share one tolerance
 SMALL_ENTRIES = 2**17  # a matrix with no more is dense, however many of them are zero
 
 
@@ -79,6 +80,10 @@ class Hinges:
         lengths[lengths == 0] = 1
         matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
 
+        offset /= lengths
+        if _spread_of(matrix[: len(best.offset)], offset[: len(best.offset)]) > MAX_SPREAD:
+            return None
+
         place = solved[:, best.columns]
         basis = scaled_columns(solved[:, shared] + place @ best.slopes, unit)
         origin = origin + place @ best.levels
@@ -88,7 +93,7 @@ class Hinges:
         spread.resize(len(own), len(offset))
         return cls(
             compact(matrix),
-            offset / lengths,
+            offset,
             (costs.linear @ basis).toarray(),
             costs.at(origin),
             sp.csr_array(costs.linear @ spread),
@@ -154,6 +159,14 @@ def compact(matrix: Floats | Sparse) -> Floats | Sparse:
         return matrix
     dense = matrix.shape[0] * matrix.shape[1] <= max(4 * matrix.nnz, SMALL_ENTRIES)
     return matrix.toarray() if dense else matrix
+
+
+def _spread_of(kinks: Sparse, offset: Floats) -> float:
+    """How much farther from zero the kinks of one column lie than those of another."""
+    held = (kinks[offset != 0] != 0).T.astype(float)
+    terms = held.sum(axis=1)
+    logs = (held @ np.log(abs(offset[offset != 0])))[terms > 0] / terms[terms > 0]
+    return float(np.exp(np.ptp(logs))) if len(logs) else 1.0
 
 
 def _units(kinks: Sparse, rules: Sparse) -> Floats:

@@ -108,7 +108,8 @@ def find_limits(model: LossModel, owners: Owners, tables: list[Table]) -> Limits
     shared = np.flatnonzero((seeds[link] == SHARED) & (np.diff(lines.indptr) > 1))
     single, untraced, exact, means, variances = none, none, none, [], []
     for table in tables:
-        cones, sizes = np.unique(link[shared], return_counts=True)
+        holding = link[abs(lines) @ abs(table.axes[:, 0]) > 0]
+        cones, sizes = np.unique(holding[np.isin(holding, link[shared])], return_counts=True)
         for cone in cones[(cones >= form.n_rows) & (sizes > 1)]:
             if table.is_root(lines[rows := np.flatnonzero(link == cone)]):
                 shared = np.setdiff1d(shared, rows)

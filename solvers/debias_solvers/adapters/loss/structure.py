@@ -87,23 +87,40 @@ def pooled_rows(form: StandardForm, owners: Owners) -> Ints:
 
 def predicts(model: LossModel, owners: Owners) -> bool:
     """Whether it is a regression or a classifier: its coefficients are free, and cost only through
-    a nonlinear loss or a norm.
-
-    A shared constraint must be part of a norm: it has no constant, and holds some other column.
-    """
+    a nonlinear loss or a norm."""
     form, curves = model.form, model.curves
     own, used = owners.row != SHARED, np.zeros(form.n_columns, dtype=bool)
     for matrix in (form.rows[own], model.costs.linear, model.costs.factor, curves.inner):
         used[matrix.indices] = True  # type: ignore[union-attr]
     used &= (owners.column == SHARED) & (model.variable >= 0)
-    sides = np.r_[form.row_lower[~own], form.row_upper[~own]]
     return bool(
         np.isinf([form.lower[used], form.upper[used]]).all()
         and not (model.certain.linear[used].any() or used[curves.linear.indices].any())
-        and not sides[np.isfinite(sides)].any()
-        and (abs(form.rows[~own]) @ (1.0 * ~used)).all()
         and not form.integer.any()
+        and _only_norms(model, owners, used)
     )
+
+
+def _only_norms(model: LossModel, owners: Owners, used: Bools) -> bool:
+    """Whether each shared constraint defines one other column, at one cost for ``±used``."""
+    form, shared, cones = model.form, owners.row == SHARED, owners.cone == SHARED
+    if form.cones is not None and (
+        form.cones.offset[cones[cone_of_row(form)]].any()
+        or any(form.cones.cones[k].kind != "soc" for k in np.flatnonzero(cones))
+    ):
+        return False
+    if not shared.any():
+        return True
+    rows, sides = form.rows[shared], np.array([form.row_lower[shared], form.row_upper[shared]])
+    signs = 1.0 * np.isinf(sides[1]) - np.isinf(sides[0])
+    others = rows[:, ~used]
+    if sides[np.isfinite(sides)].any() or (np.diff(others.indptr) != 1).any():
+        return False
+    bounded = np.isin(others.indices, others.indices[signs != 0])
+    priced = model.certain.linear[~used][others.indices] != 0
+    if ((bounded | priced) & (signs == 0)).any():
+        return False
+    return not (others[signs != 0].T @ rows[signs != 0][:, used]).count_nonzero()
 
 
 def sole_users(loading: Sparse) -> Ints:

@@ -83,6 +83,11 @@ class Interior:
         """A conic program is solved again where its answer shows that its units were poor."""
         units = None
         status, point = self._attempt(form, costs, options, units)
+        if form.cones is None and status not in (*SOLVED, "MaxTime"):
+            uniform = Units.uniform(typical(self._offset), self._matrix.shape)
+            if uniform.far_from(None):  # in millions, a feasible model can pass for infeasible
+                again = self._attempt(form, costs, options, uniform)
+                status, point = again if again[0] in SOLVED else (status, point)
         for _ in range(RESCALINGS):
             if form.cones is None or status == "MaxTime":
                 break

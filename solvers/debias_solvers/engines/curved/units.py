@@ -28,6 +28,11 @@ class Units(NamedTuple):
     first: Sparse  # takes the sums and differences
     second: Sparse
 
+    @classmethod
+    def uniform(cls, unit: float, shape: tuple[int, int]) -> Units:
+        same = sp.eye_array(shape[0], format="csr")
+        return cls(np.full(shape[1], unit), same, same / unit)
+
     def far_from(self, other: Units | None) -> bool:
         ratios = self.columns if other is None else self.columns / other.columns
         return bool(np.abs(np.log10(ratios)).max() > DECADES)

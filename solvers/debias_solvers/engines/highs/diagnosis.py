@@ -17,7 +17,10 @@ def diagnose(session: Session, column_costs: Floats) -> SolveError:
     """The error for a session that could not prove an optimum at these costs."""
     ending = session.highs.modelStatusToString(session.highs.getModelStatus())
     session.reset()
-    if session.attempt_cold() == Status.kInfeasible:  # the costs are now zero
+    status = session.attempt_cold()  # the costs are now zero
+    if status == Status.kUnknown:
+        status = session.attempt_cold(solver="ipm")
+    if status == Status.kInfeasible:
         return infeasible()
     if len(ray := _ray(session, column_costs)):
         return unbounded(session.form, ray)

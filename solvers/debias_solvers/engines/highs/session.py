@@ -39,6 +39,7 @@ RETRIES: tuple[dict[str, Any], ...] = (
 )
 # Branch and bound takes objectives within 1e-6 for equal, so its costs are made large.
 INTEGER_COST_SIZE = 1024.0
+PIVOTS = 200  # at most, for each row and column
 THREADED_ENTRIES = 2000  # with fewer, a warm solve is mostly Python
 
 
@@ -68,6 +69,8 @@ class Session:
         self._scale()
         self.highs = highspy._core._Highs()
         self.configure(**{**SETTINGS, "mip_rel_gap": float(options.gap), **settings})
+        if not self.is_integer:  # nearly dependent columns can make it pivot for ever
+            self.configure(simplex_iteration_limit=min(PIVOTS * sum(self.matrix.shape), 2**30))
         self.reset()
         # A pending Ctrl-C is raised only when Python code runs, so HiGHS must call some.
         self.highs.setCallback(_interrupt, None)
