@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import oic_models as models
-from debias_opt import ModelError
+from debias_opt import ModelError, SolveError
 from debias_opt.estimators import CrossValidation, InSample
 from debias_opt.influence import (
     Bootstrap,
@@ -228,3 +228,17 @@ def test_a_quadratic_first_stage_in_millions():
     demand = np.random.default_rng(0).gamma(3, 3, (200, 3))
     reach = np.eye(3) + 0.7 * np.roll(np.eye(3), 1, 1)
     assert value(1e5) == pytest.approx(value(1))
+
+
+def test_nearly_dependent_features_end_in_an_error_or_the_optimum():
+    def deviations(points):
+        loss = cp.abs(np.vander(points, 5) @ cp.Variable(5) - np.sin(years / 5) - noise)
+        return cp.Problem(cp.Minimize(cp.mean(loss))), loss
+
+    years, noise = np.linspace(1990, 2020, 80), np.random.default_rng(0).normal(0, 0.1, 320)[240:]
+    try:
+        found = oic(*deviations(years), method=InSample()).value
+    except SolveError as error:
+        assert "change their units" in str(error)
+    else:
+        assert found == pytest.approx(solve(deviations(years - 2005)[0]), rel=1e-3)

@@ -16,13 +16,14 @@ from debias_solvers.errors import SolveError
 def diagnose(session: Session, column_costs: Floats) -> SolveError:
     """The error for a session that could not prove an optimum at these costs."""
     ending = session.highs.modelStatusToString(session.highs.getModelStatus())
+    stalled = session.highs.getModelStatus() == Status.kIterationLimit
     session.reset()
     status = session.attempt_cold()  # the costs are now zero
     if status == Status.kUnknown:
         status = session.attempt_cold(solver="ipm")
     if status == Status.kInfeasible:
         return infeasible()
-    if len(ray := _ray(session, column_costs)):
+    if not stalled and len(ray := _ray(session, column_costs)):
         return unbounded(session.form, ray)
     return SolveError(
         f"HiGHS ended with status '{ending}', from cold too. Very large or very small "

@@ -39,7 +39,7 @@ RETRIES: tuple[dict[str, Any], ...] = (
 )
 # Branch and bound takes objectives within 1e-6 for equal, so its costs are made large.
 INTEGER_COST_SIZE = 1024.0
-PIVOTS = 200  # at most, for each row and column
+PIVOTS = 50  # at most, for each row and column
 THREADED_ENTRIES = 2000  # with fewer, a warm solve is mostly Python
 
 
@@ -177,7 +177,8 @@ class Session:
     def prove(self, status: Any) -> bool:
         """Whether the last run, or else a more careful one, ends at a proven optimum."""
         for settings in RETRIES:
-            if status == Status.kOptimal:
+            # After endless pivots, a looser tolerance would only accept a wrong answer.
+            if status == Status.kOptimal or (settings and status == Status.kIterationLimit):
                 break
             log.debug("HiGHS ended with %s; solving again from cold", status.name)
             status = self.attempt_cold(**settings)
