@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from debias_opt.choice import first_least
 from debias_opt.data.variances import student
 from debias_opt.influence.procedures import Procedure
 from debias_opt.influence.resampling import Dealer
@@ -211,7 +212,7 @@ class Comparison:
 
 
 def _first_least(values: Floats) -> int:
-    return int(np.argmax(values <= values.min() + 1e-12 * abs(values).max()))
+    return int(first_least(values[None], values)[0])
 
 
 def _widening(costs: Floats, counts: Ints, leverage: float) -> float:

@@ -72,8 +72,6 @@ class Fit(ABC):
     rounds: How many times a split into folds may be repeated at little cost.
     separate: Whether each sample has a decision of its own, so that scoring it takes a solve.
     limited: Whether a constraint built from the samples may bind. ``linearise`` holds it fixed.
-    limited: Whether a constraint that is built from the samples may bind. ``linearise`` holds it
-        fixed.
     """
 
     samples: Layout
@@ -88,7 +86,6 @@ class Fit(ABC):
     n_decisions: int
     rounds = 3
     separate = False
-    limited = False
     limited = False
     notes: tuple[str, ...] = ()
 

@@ -25,7 +25,7 @@ def solve_within(
 ) -> Solution:
     """A limit that these weights put out of reach moves back toward that of all the samples."""
     for share in RETREAT if limits else ():
-        moved = share * weights + (1 - share) * limits.weights
+        moved = share * weights + (1 - share) * limits.model.weights
         with suppress(InfeasibleError):
             return solve(weights, partial(limits.applied, weights=moved))
     return solve(weights, None)
@@ -44,5 +44,5 @@ def check_limits(limits: Limits, owners: Owners, recourse: Recourse, x: Floats) 
         # A new sample's recourse minds its cost alone, so the limit must not ask for another.
         best = recourse.complete(x, np.arange(model.samples.size))
         costs, least = map(model.costs.at, (x, best))
-        if limits.weights @ (costs - least) > 1e-6 * (limits.weights @ abs(costs)):
+        if model.weights @ (costs - least) > 1e-6 * (model.weights @ abs(costs)):
             raise coupled(form, rows[np.argmax(tight(form, rows, x))])

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from debias_opt.influence.nearby import Nearby
 from debias_solvers.adapters.loss.fingerprints import shuffled
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
-from debias_solvers.adapters.loss.structure import SHARED, Owners, pooled_rows, restricted
+from debias_solvers.adapters.loss.structure import SHARED, Owners, restricted
 from debias_solvers.arrays import Bools, Floats, Ints
 from debias_solvers.engines.base import Engine, Optimum
 from debias_solvers.engines.highs.lp import HighsLP
@@ -66,7 +66,7 @@ class Program:
         self._form = replace(self._form, row_names=form.row_names)
         self._outside = model.certain + model.penalty
         self._jitter = jitter(signature)
-        objective = self._objective(model.counts / model.counts.sum())
+        objective = self._objective(model.weights)
         self.engine = engine_for(self._form, objective)
         if isinstance(self.engine, HighsLP) and form.n_rows >= INTERIOR_ROWS:
             self.engine.session.set_costs(objective.linear)
@@ -80,8 +80,7 @@ class Program:
     def solve(self, weights: Floats) -> Optimum:
         objective = self._objective(weights * self._jitter)
         self.solves += 1
-        form = self._form
-        if self.model.costs.curved or form.integer.any() or form.cones or not self._warm:
+        if not self._restarts:
             return self._solve_without(weights == 0, objective)
         self.engine.restart(self.optimum)
         optimum = self.engine.solve(objective.linear)
@@ -109,12 +108,18 @@ class Program:
         self.solves += 1
         return nearby.solve(counts / counts.sum() * self._jitter, left_out)
 
+    @property
+    def _restarts(self) -> bool:
+        """Whether a refit may set out from the fit."""
+        form = self._form
+        return bool(self._warm) and not (
+            self.model.costs.curved or form.integer.any() or form.cones
+        )
+
     @cached_property
     def _nearby(self) -> Nearby | None:
         form, owners, costs = self._form, self.owners, self.model.costs
-        if costs.curved or form.integer.any() or form.cones or not self._warm:
-            return None
-        if (owners.row != SHARED).sum() < NEARBY_ROWS or len(pooled_rows(form, owners)):
+        if not self._restarts or (owners.row != SHARED).sum() < NEARBY_ROWS:
             return None
         try:
             return Nearby(form, owners, costs.linear, self._outside, self.optimum.x)

@@ -22,7 +22,7 @@ def shared_refits(
 ) -> Floats:
     """Each sample's entry of ``costs_at`` the optimum without one observation of it."""
     model, fitted = program.model, program.optimum.x
-    gradients = program.gradients(program.optimum, model.counts / model.counts.sum())
+    gradients = program.gradients(program.optimum, model.weights)
     unit = abs(gradients).max(axis=0) + np.finfo(float).tiny
     group = equal_slopes(gradients[samples])
     shared, base = program.owners.column == SHARED, model.costs.at(fitted)

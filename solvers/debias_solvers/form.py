@@ -14,6 +14,13 @@ from debias_solvers.arrays import Bools, Floats, Sparse
 EPIGRAPH_NUDGE = 1e-6  # of a typical cost: well above the solvers' tolerances
 
 
+def is_identity(matrix: Sparse) -> bool:
+    """For a csr matrix."""
+    steps = np.arange(matrix.shape[1] + 1)
+    places = np.array_equal(matrix.indptr, steps) and np.array_equal(matrix.indices, steps[:-1])
+    return places and bool((matrix.data == 1).all())
+
+
 @dataclass(frozen=True)
 class Cone:
     """One cone over consecutive rows of ``Cones.matrix``, in Clarabel's conventions.
@@ -87,15 +94,7 @@ class StandardForm:
     @cached_property
     def exposes_columns(self) -> bool:
         """Whether ``y`` is ``x`` itself."""
-        m, n = self.exposure, self.n_columns
-        return bool(
-            m.shape == (n, n)
-            and m.nnz == n
-            and np.array_equal(m.indptr, np.arange(n + 1))
-            and np.array_equal(m.indices, np.arange(n))
-            and (m.data == 1).all()
-            and not self.exposure_offset.any()
-        )
+        return is_identity(self.exposure) and not self.exposure_offset.any()
 
     @cached_property
     def _by_column(self) -> Sparse:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from debias_solvers.adapters.loss.curves import scaled_columns
+from debias_solvers.adapters.loss.curves import scaled_columns, scaled_rows
 from debias_solvers.adapters.loss.structure import SHARED, Owners
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.engines.scaling import INFINITE
@@ -74,7 +74,7 @@ def without_inner(rows: Sparse, limit: Floats, inner: Bools) -> tuple[Sparse, Fl
     if entries.max(initial=0) != 1:
         return rows, limit
     each = sp.eye_array(len(limit), format="csr")
-    scale = _scaled_rows(each[entries == 1], 1 / abs(pivots.data))
+    scale = scaled_rows(each[entries == 1], 1 / abs(pivots.data))
     upper, lower = _pairs(pivots.indices, pivots.data > 0, pivots.data < 0)
     mix = sp.vstack([each[entries == 0], scale[upper] + scale[lower]], format="csr")
     return scaled_columns(mix @ rows, 1.0 - inner), mix @ limit
@@ -90,7 +90,7 @@ def envelopes(
         return None
     # Each row with an own column keeps it on one side of a piece. In these signs it is a maximum.
     sign = np.sign(price[column])
-    slopes = _scaled_rows(rows[:, ~own], -sign / pivots.data)
+    slopes = scaled_rows(rows[:, ~own], -sign / pivots.data)
     levels, holds = sign * limit / pivots.data, sign * pivots.data < 0
     count = np.bincount(column[holds], minlength=len(own))
     if not (count[column].all() and count[price != 0].all()):
@@ -113,7 +113,7 @@ def envelopes(
     first, before, after = pieces[~follows], pieces[np.roll(follows, -1)], pieces[follows]
     return Envelopes(
         column[first],
-        _scaled_rows(slopes[first], sign[first]),
+        scaled_rows(slopes[first], sign[first]),
         sign[first] * levels[first],
         column[after],
         slopes[after] - slopes[before],
@@ -128,7 +128,7 @@ def _in_turn(slopes: Sparse, levels: Floats, column: Ints) -> Ints | None:
     sizes = steps.power(2).sum(axis=1)
     longest = np.lexsort((-sizes, column))[first]
     along = steps.multiply(steps[longest]).sum(axis=1) / np.maximum(sizes[longest], 1e-300)
-    off = abs(steps - _scaled_rows(steps[longest], along))
+    off = abs(steps - scaled_rows(steps[longest], along))
     if (off - ALIGNED * (abs(slopes) + abs(slopes[first]))).max() > 0:
         return None
     along = np.round(along, 12)
@@ -151,7 +151,3 @@ def _pairs(labels: Ints, left: Bools, right: Bools) -> tuple[Ints, Ints]:
     )
     found = (one @ other.T).tocoo()
     return found.row, found.col
-
-
-def _scaled_rows(matrix: Sparse, factors: Floats) -> Sparse:
-    return sp.csr_array(sp.diags_array(factors) @ matrix)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from debias_opt.influence.kinks.envelopes import envelopes, inequalities, one_sided, without_inner
 from debias_opt.influence.kinks.pivoting import dense_rows
-from debias_solvers.adapters.loss.curves import scaled_columns
+from debias_solvers.adapters.loss.curves import scaled_columns, scaled_rows
 from debias_solvers.adapters.loss.model import LossModel, Quadratic
 from debias_solvers.adapters.loss.structure import SHARED, Owners
 from debias_solvers.arrays import Floats, Ints, Sparse
@@ -179,6 +179,6 @@ def _units(kinks: Sparse, rules: Sparse) -> Floats:
 
     sizes = typical(kinks)
     known = abs(rules) @ np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
-    linked = sp.csr_array(sp.diags_array(1 / known[known > 0]) @ rules[known > 0])
+    linked = scaled_rows(rules[known > 0], 1 / known[known > 0])
     sizes = np.where(sizes > 0, sizes, typical(linked))
     return 1 / np.where(sizes > 0, sizes, 1)

@@ -23,7 +23,7 @@ class Targeted(Kinked):
         self._limits = limits
 
     def _optimise(self, weights: Floats, start: Corner, tilt: Floats | float = 1.0) -> Solved:
-        form, before, count = self._limits.model.form, self._limits.weights, len(weights)
+        form, before, count = self._limits.model.form, self._limits.model.weights, len(weights)
         changes = np.vstack([before, weights]) - before
         rules, limit = [], []
         for table, rows in self._limits.means:

@@ -24,6 +24,7 @@ from debias_solvers.adapters.cvxpy.terms import Terms, check_size
 from debias_solvers.adapters.cvxpy.tracer import Slots, Tracer
 from debias_solvers.adapters.matrices import to_csr
 from debias_solvers.arrays import Floats, Sparse
+from debias_solvers.form import is_identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class Objective:
             decisions, b0 = self._decision.result(self._n_products)
             check_size(int(np.diff(jacobian.indptr).astype(int) @ np.diff(decisions.indptr)))
             by_cost = jacobian.T.tocsr()
-            loading = decisions if _is_identity(by_cost) else by_cost @ decisions
+            loading = decisions if is_identity(by_cost) else by_cost @ decisions
             loading.sort_indices()
             if a0.any():
                 certain, constant = certain + a0 @ decisions, constant + float(a0 @ b0)
@@ -143,12 +144,6 @@ class Objective:
         if isinstance(node, QuadForm):
             return value
         return sp.eye_array(x.size, format="csr") / value.item() if value > 0 else None
-
-
-def _is_identity(matrix: Sparse) -> bool:
-    steps = np.arange(matrix.shape[1] + 1)
-    places = np.array_equal(matrix.indptr, steps) and np.array_equal(matrix.indices, steps[:-1])
-    return places and bool((matrix.data == 1).all())
 
 
 def _check(node: Any) -> None:

@@ -25,6 +25,10 @@ def scaled_columns(matrix: Sparse, factors: Floats) -> Sparse:
     return scaled
 
 
+def scaled_rows(matrix: Sparse, factors: Floats) -> Sparse:
+    return sp.csr_array(sp.diags_array(factors) @ matrix)
+
+
 def _power(u: Floats, p: float) -> Derivatives:
     if not (p > 1 and np.log2(p).is_integer()):  # the others are defined for u >= 0 alone
         u = np.where(u < 0, np.nan, u)

@@ -128,7 +128,7 @@ def find_tables(model: LossModel, owners: Owners) -> list[Table]:
         if (samples != SHARED).sum() == n:
             found.append((sp.csr_array(matrix[first[-n:]]), offsets[first[-n:]]))
 
-    weights = model.counts / model.counts.sum()
+    weights = model.weights
     decided = (owners.column == SHARED) & (model.variable >= 0)
     probes, tables = np.random.default_rng(0).uniform(1, 2, (len(decided), 2)), []
     for data, offsets in found:

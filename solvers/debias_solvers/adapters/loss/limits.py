@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from debias_solvers.adapters.loss.curves import scaled_rows
 from debias_solvers.adapters.loss.echoes import Table, definitions
 from debias_solvers.adapters.loss.model import LossModel
 from debias_solvers.adapters.loss.structure import (
@@ -22,6 +23,7 @@ from debias_solvers.adapters.loss.structure import (
     find_owners,
     link_pattern,
     pooled_rows,
+    used_columns,
 )
 from debias_solvers.arrays import Bools, Floats, Ints, Sparse
 from debias_solvers.errors import ModelError
@@ -60,17 +62,13 @@ class Limits:
     def _adds_up(self) -> bool:
         return bool(len(self.pooled) or self.variances or (self.squared != SHARED).any())
 
-    @property
-    def weights(self) -> Floats:
-        return self.model.counts / int(self.model.counts.sum())
-
     def may_bind(self, x: Floats) -> bool:
         rows = np.concatenate([self.single, *(rows for _, rows in self.means)])
         return self._adds_up or bool(tight(self.model.form, rows, x).any())
 
     def applied(self, form: StandardForm, weights: Floats) -> StandardForm:
         """``form`` at these weights. It begins with the model's own columns, rows and cones."""
-        own, before = self.model.form, self.weights
+        own, before = self.model.form, self.model.weights
         growth = np.r_[weights / before - 1, 0][self.owners.column]
         place = sp.eye_array(own.n_rows, format="csc")
         change = place[:, self.pooled] @ own.rows[self.pooled] @ sp.diags_array(growth)
@@ -83,7 +81,7 @@ class Limits:
         if cones is not None:
             factors = np.ones(len(cones.offset))
             factors[: len(self.squared)] = np.r_[np.sqrt(weights / before), 1][self.squared]
-            matrix = sp.csr_array(sp.diags_array(factors) @ cones.matrix)
+            matrix = scaled_rows(cones.matrix, factors)
             cones = replace(cones, matrix=matrix, offset=factors * cones.offset)
         for table, rows in self.variances:
             assert cones is not None and own.cones is not None
@@ -179,9 +177,7 @@ def _priced_through(model: LossModel, owners: Owners, rows: Ints) -> Bools:
     if not len(rows):
         return np.zeros(0, dtype=bool)
     form, outside = model.form, model.certain + model.penalty
-    used = np.zeros(form.n_columns, dtype=bool)
-    for matrix in (form.rows[owners.row != SHARED], model.costs.linear, model.costs.factor):
-        used[matrix.indices] = True
+    used = used_columns(model, owners)
     edges = link_pattern(form)[:, ~used]
     part = connected_components(sp.block_array([[None, edges], [edges.T, None]]))[1]
     priced = (outside.linear != 0) | (outside.matrix.diagonal() != 0)

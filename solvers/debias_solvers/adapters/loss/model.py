@@ -121,6 +121,11 @@ class LossModel:
     binding: Binding
     score: Callable[[Floats], Floats] | None = None
 
+    @property
+    def weights(self) -> Floats:
+        """Each sample's share of the observations."""
+        return self.counts / int(self.counts.sum())
+
 
 def read_counts(counts: Any, samples: Layout) -> Ints:
     if samples.size < 2:

@@ -85,13 +85,20 @@ def pooled_rows(form: StandardForm, owners: Owners) -> Ints:
     return np.flatnonzero(holds & (np.r_[owners.row, owners.cone] == SHARED))
 
 
+def used_columns(model: LossModel, owners: Owners) -> Bools:
+    """Those in some sample's cost or in a row of its own."""
+    used = np.zeros(model.form.n_columns, dtype=bool)
+    for matrix in (model.form.rows[owners.row != SHARED], model.costs.linear, model.costs.factor):
+        used[matrix.indices] = True
+    return used
+
+
 def predicts(model: LossModel, owners: Owners) -> bool:
     """Whether it is a regression or a classifier: its coefficients are free, and cost only through
     a nonlinear loss or a norm."""
     form, curves = model.form, model.curves
-    own, used = owners.row != SHARED, np.zeros(form.n_columns, dtype=bool)
-    for matrix in (form.rows[own], model.costs.linear, model.costs.factor, curves.inner):
-        used[matrix.indices] = True  # type: ignore[union-attr]
+    used = used_columns(model, owners)
+    used[curves.inner.indices] = True  # type: ignore[union-attr]
     used &= (owners.column == SHARED) & (model.variable >= 0)
     return bool(
         np.isinf([form.lower[used], form.upper[used]]).all()
